@@ -1,0 +1,1 @@
+"""The service, and all that touches the world."""

@@ -1,0 +1,51 @@
+"""Errors that are meant for a person: one line that names the cause and the fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class RidgeError(Exception):
+    """Bad input. The API answers with `status`; the command line prints it and exits non-zero."""
+
+    status = 400
+
+
+class Unauthenticated(RidgeError):
+    status = 401
+
+
+class Forbidden(RidgeError):
+    status = 403
+
+
+class NotFound(RidgeError):
+    status = 404
+
+
+class Conflict(RidgeError):
+    """The request is well formed, but not possible in the present state."""
+
+    status = 409
+
+
+class TooLarge(RidgeError):
+    status = 413
+
+
+class TooMany(RidgeError):
+    status = 429
+
+
+class Unavailable(RidgeError):
+    """A service that we rely on is down. The message names it."""
+
+    status = 503
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that points from a misspelt word to the right one, or lists the choices."""
+    choices = sorted(known)
+    close = get_close_matches(word.lower(), choices, n=1)
+    if close:
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {', '.join(choices)}." if choices else "There are none."
