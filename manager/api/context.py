@@ -1,0 +1,54 @@
+"""What routes ask for: the service, the caller, and the job in the path."""
+
+from typing import Annotated
+
+from fastapi import Depends, Path
+from starlette.requests import HTTPConnection
+
+from manager import views
+from manager.access.gate import Gate
+from manager.account import Caller
+from manager.errors import Forbidden
+from manager.service.manager import Manager
+
+
+async def _service(connection: HTTPConnection) -> Manager:
+    manager: Manager = connection.app.state.manager
+    return manager
+
+
+Service = Annotated[Manager, Depends(_service)]
+
+
+async def _caller(connection: HTTPConnection) -> Caller:
+    manager: Manager = connection.app.state.manager
+    return await manager.extension(Gate).identify(connection)
+
+
+Who = Annotated[Caller, Depends(_caller)]
+
+
+async def _admin(caller: Who) -> Caller:
+    if not caller.admin:
+        raise Forbidden("only an administrator may do this. Ask one of them.")
+    return caller
+
+
+Admin = Annotated[Caller, Depends(_admin)]
+Ref = Annotated[str, Path(description="A job's id, such as `12`, or a task's, such as `12_3`.")]
+
+
+async def _visible_job(ref: Ref, manager: Service, caller: Who) -> views.Job:
+    return (await manager.job(ref)).as_seen_by(caller)
+
+
+VisibleJob = Annotated[views.Job, Depends(_visible_job)]
+
+
+async def _own_job(job: VisibleJob, caller: Who) -> views.Job:
+    if not caller.owns(job.user):
+        raise Forbidden(f"job {job.id} belongs to {job.user}. Ask them or an administrator.")
+    return job
+
+
+OwnJob = Annotated[views.Job, Depends(_own_job)]

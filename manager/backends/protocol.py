@@ -1,0 +1,220 @@
+"""What the manager asks of a backend, and what a backend reports.
+
+Orders return at once and never raise: what comes of them arrives as reports, on the event loop.
+Every order may be repeated, also by a restarted manager, and orders for one attempt take effect
+in the order given. Reports may be repeated too.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+from manager.account import Account
+from queues import Node
+
+
+class Attempt(NamedTuple):
+    job: int
+    number: int
+
+
+@dataclass(slots=True, kw_only=True)
+class Launch:
+    """One attempt at a job. Resources are per host, and a host's rank is its place in `hosts`."""
+
+    attempt: Attempt
+    name: str
+    account: Account
+    hosts: tuple[str, ...]
+    cpus: int
+    memory_mib: int
+    gpus: int = 0
+    resources: Mapping[str, int] = field(default_factory=dict)
+
+    command: list[str]
+    """With `script`, its arguments. With neither, every rank idles until it is stopped."""
+    script: str | None = None
+    run_on: Literal["first", "all"] = "first"
+    """With `first`, the other ranks idle, and the attempt ends when rank 0 does."""
+    directory: str
+    environment: dict[str, str] = field(default_factory=dict)
+    """The submitter's. A container leaves out what describes the submitting host."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """Ours, which win. The backend adds `RIDGE_RANK`, and what tells of peers and GPUs."""
+    output: str = "/dev/null"
+    """An absolute path, opened with the user's rights. All ranks write to it."""
+    error: str | None = None
+    input: str | None = None
+    append: bool = False
+    attach: Literal["pipes", "terminal"] | None = None
+    """Keep input open, and all output, for `Backend.attach`; the three files are not used."""
+    image: str | None = None
+    root: bool = False
+    tools: bool = False
+    """The job has steps or tasks, or calls `ridge` or `sbatch`: a container needs our tools."""
+    inside: Attempt | None = None
+    """Run as a task in the processes or pods of that attempt, which has `hosts` among its own."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Process:
+    """A further process in a running attempt. It has the attempt's user, limits and variables."""
+
+    command: list[str]
+    rank: int = 0
+    directory: str | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
+    terminal: bool = False
+
+
+class Cause(Enum):
+    EXITED = "exited"  # by itself, or because it was told to stop
+    OUT_OF_MEMORY = "out of memory"
+    INVALID = "invalid"  # the job's fault, and a retry is useless: no such image or directory
+    LOST = "lost"  # the cluster's fault: evicted, deleted, refused by its node, node gone
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    attempt: Attempt
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """A starting attempt is held up, as by an image pull. The user sees `reason`."""
+
+    attempt: Attempt
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Suspended:
+    attempt: Attempt
+
+
+@dataclass(frozen=True, slots=True)
+class SuspendFailed:
+    """The attempt runs on as before."""
+
+    attempt: Attempt
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Resumed:
+    attempt: Attempt
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Exited:
+    """Nothing of the attempt is left on any host, or what is left has been written off."""
+
+    attempt: Attempt
+    cause: Cause = Cause.EXITED
+    exit_code: int | None = None
+    """128 plus the signal's number, if a signal ended it."""
+    reason: str = ""
+    at: float | None = None
+    """In Unix time, if that was not just now."""
+    cpu_s: float | None = None
+    peak_memory_mib: float | None = None
+    gpu_utilization: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeSeen:
+    node: Node
+
+
+@dataclass(frozen=True, slots=True)
+class NodeGone:
+    """The node's attempts are written off. Unless `removed`, it may come back."""
+
+    name: str
+    reason: str
+    removed: bool = False
+
+
+Report = Started | Waiting | Suspended | SuspendFailed | Resumed | Exited | NodeSeen | NodeGone
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """What a backend is told about the manager that it serves."""
+
+    home: Path
+    """A folder of the backend's own, which outlives the manager."""
+    instance: str
+    """Eight hex digits that stay with the store. They tell our pods from another manager's."""
+    report: Callable[[Report], None]
+
+
+class Channel(Protocol):
+    """The input and output of a process, or both ways of a TCP connection (as stream 1)."""
+
+    async def read(self) -> tuple[int, bytes] | None:
+        """The next bytes, and their stream, 1 or 2. None after the last."""
+
+    async def write(self, data: bytes) -> None:
+        """Empty `data` ends the input."""
+
+    async def resize(self, rows: int, columns: int) -> None: ...
+
+    async def signal(self, name: str) -> None: ...
+
+    async def wait(self) -> int | None:
+        """The exit code, after `read` has given None. None if it is not known."""
+
+    async def close(self) -> None:
+        """Let go. This ends a process that the channel started, but not an attached job."""
+
+
+class Backend(Protocol):
+    """The methods that give a channel raise `RidgeError` when they cannot."""
+
+    async def open(self, site: Site, live: Collection[Launch], started: Collection[Attempt]) -> None:
+        """Report every node before returning, and adopt what an earlier manager left.
+
+        Report how each `live` attempt stands. One that cannot be found is `Cause.LOST` if it is
+        in `started`; if not, the manager will order its start again. End and forget all others.
+        """
+
+    async def close(self) -> None:
+        """Leave jobs running."""
+
+    def facts(self) -> dict[str, str]:
+        """Lines for `ridge status`."""
+
+    def check(self, launch: Launch) -> None:
+        """At submission, raise `RidgeError` for what is sure to fail. `hosts` is still empty."""
+
+    def start(self, launch: Launch) -> None: ...
+
+    def suspend(self, attempt: Attempt) -> None: ...
+
+    def resume(self, attempt: Attempt) -> None: ...
+
+    def signal(self, attempt: Attempt, name: str) -> None:
+        """`name` is bare, such as `USR1`."""
+
+    def stop(self, attempt: Attempt, signal: str | None, grace_s: float) -> None:
+        """Send `signal` (else TERM) and wait `grace_s`; after another signal send TERM and wait
+        briefly; then KILL. `Exited` always follows, for a suspended or unknown attempt too."""
+
+    def forget(self, attempt: Attempt) -> None:
+        """The attempt's end is stored, so its pod or journal entry may go. Output that an
+        attaching client has not read yet stays for a while."""
+
+    async def attach(self, attempt: Attempt) -> Channel:
+        """Join an attempt that was launched with `attach`, from its first unread byte."""
+
+    async def execute(self, attempt: Attempt, process: Process) -> Channel: ...
+
+    async def connect(self, attempt: Attempt, port: int) -> Channel:
+        """Open a TCP connection to a port of rank 0."""
+
+    async def run_as(self, account: Account, command: list[str]) -> Channel:
+        """Run a light command, such as `tail`, outside the queues, with that user's rights and
+        the jobs' view of shared storage. This is the manager's only way to users' files."""

@@ -1,0 +1,1 @@
+"""The one writer: it gathers events, asks the core, commits, and only then acts."""

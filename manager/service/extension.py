@@ -1,0 +1,56 @@
+"""How a feature takes part in a job's life without the service knowing about it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from manager.account import Caller
+from manager.backends.protocol import Launch
+from manager.spec import JobRequest
+from manager.views import HistoryEntry, Job
+
+if TYPE_CHECKING:
+    from manager.service.manager import Manager
+
+
+@dataclass(slots=True)
+class Submission:
+    """A request on its way in. All but `caller` and `warnings` is stored with the job."""
+
+    request: JobRequest
+    caller: Caller
+    details: dict[str, Any] = field(default_factory=dict)
+    """JSON that the manager vouches for, shown as the job's `details`. No client can set it."""
+    head_starts: dict[str, float] = field(default_factory=dict)
+    """Seconds, by what earned them."""
+    protected: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+
+class Extension:
+    """Every hook is called on the event loop, so none may block."""
+
+    def __init__(self, manager: Manager) -> None:
+        self.manager = manager
+
+    async def start(self) -> None:
+        """The store is open, and no job has been restored yet."""
+
+    async def run(self) -> None:
+        """Background work, from when the manager is ready until it is cancelled."""
+
+    async def admit(self, submission: Submission) -> None:
+        """Change the submission, or refuse it with a `RidgeError`."""
+
+    def check_edit(self, job: Job, request: JobRequest, caller: Caller) -> None:
+        """Refuse an edit or a move with a `RidgeError`. `request` is what the job would become."""
+
+    def prepare(self, launch: Launch, request: JobRequest, job: Job) -> None:
+        """Change a launch. This may be called again for the same attempt."""
+
+    def annotate(self, job: Job) -> None:
+        """Add what is known only in memory to a live job that is about to be shown."""
+
+    def changed(self, job: Job, entry: HistoryEntry) -> None:
+        """An entry of the job's history is on disk."""

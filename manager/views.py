@@ -1,0 +1,131 @@
+"""What the manager tells about jobs, nodes and itself. These are the API's answers."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+State = Literal[
+    "pending", "held", "starting", "running", "suspended", "stopping",
+    "completed", "failed", "cancelled", "timeout", "preempted",
+]  # fmt: skip
+ENDED_STATES = frozenset({"completed", "failed", "cancelled", "timeout", "preempted"})
+
+
+class View(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Used(View):
+    """What a job really used. What could not be measured is null."""
+
+    cpu_s: float | None = None
+    peak_memory_mib: float | None = None
+    gpu_utilization: float | None = None
+    """From 0 to 1."""
+
+
+class Tasks(View):
+    total: int
+    counts: dict[State, int]
+    unstarted: str
+    """The numbers of the waiting tasks that have no job of their own yet, such as `4-99`."""
+
+
+class Job(View):
+    id: int
+    name: str
+    user: str
+    group: str
+    queue: str
+    state: State
+    reason: str | None
+    """Why the job waits, or how it ended."""
+    exit_code: int | None
+    """128 plus the signal's number, if a signal ended the job."""
+    restarts: int
+    nodes: int
+    cpus: int
+    memory_mib: int | None
+    """Null while a job that named no amount waits: the default depends on the node."""
+    gpus: int
+    time_limit_s: float | None
+    hosts: list[str]
+    submitted_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    estimated_start: datetime | None = None
+    run_time_s: float
+    """Time spent running, without waits and suspensions."""
+    head_start_s: float = 0
+    out_of_memory: bool = False
+    used: Used | None = None
+    parent_id: int | None = None
+    """The array or meta-queue that this job is a task of."""
+    task_id: int | None = None
+    """Its number in the array."""
+    tasks: Tasks | None = None
+    """For an array or a meta-queue."""
+    directory: str | None = None
+    """This and the fields below are shown only to the job's owner and to administrators."""
+    output: str | None = None
+    error: str | None = None
+    labels: dict[str, str] = {}
+    details: dict[str, JsonValue] = {}
+    """What the manager found out: the kind of application, the program's score, and the like."""
+
+
+class Accepted(Job):
+    warnings: list[str] = []
+
+
+class JobPage(View):
+    jobs: list[Job]
+    next: int | None
+    """Pass this as `after` for the next page. Null on the last one."""
+
+
+class HistoryEntry(View):
+    id: int
+    """Grows with each entry over all jobs, so the event stream can resume from it."""
+    job_id: int
+    at: datetime
+    state: State
+    queue: str
+    message: str
+
+
+class Node(View):
+    name: str
+    state: Literal["idle", "busy", "full", "draining", "drained", "down"]
+    reason: str | None
+    cpus: int
+    cpus_used: int
+    memory_mib: int
+    memory_used_mib: int
+    gpus: int
+    gpus_used: int
+    gpu_model: str | None
+    features: list[str]
+    jobs: list[int]
+
+
+class Queue(View):
+    name: str
+    limit_s: float | None
+    waiting: int
+    running: int
+    suspended: int
+
+
+class Status(View):
+    pid: int
+    version: str
+    started_at: datetime
+    user: str
+    """Who the manager takes the caller for."""
+    backend: str
+    facts: dict[str, str]
+    """How the backend works here, such as how it holds jobs to their limits."""
+    nodes: int
+    queues: list[Queue]
