@@ -1,0 +1,55 @@
+"""Turns pydantic's findings into one line for a person."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, get_args
+
+from pydantic import BaseModel
+
+from manager.errors import did_you_mean
+
+MAX_SHOWN = 3
+
+
+def explain(errors: Sequence[Mapping[str, Any]], model: object = None, noun: str = "field") -> str:
+    """`model` is the type that was validated. It supplies the right spelling of unknown keys."""
+    lines = [_one(error, model, noun) for error in errors[:MAX_SHOWN]]
+    if len(errors) > MAX_SHOWN:
+        lines.append(f"There are {len(errors) - MAX_SHOWN} more.")
+    return " ".join(lines)
+
+
+def _one(error: Mapping[str, Any], model: object, noun: str) -> str:
+    path = [str(part) for part in error["loc"]]
+    where = ascii(".".join(path)[:80])[1:-1]
+    if error["type"] == "extra_forbidden":
+        known = _keys_at(model, path[:-1])
+        hint = did_you_mean(path[-1][:80], known) if known else "Remove it."
+        return f"unknown {noun} {where}. {hint}"
+    if error["type"] == "missing":
+        return f"{noun} {where} is missing." if where else "the request has no body. Send JSON."
+    message = re.sub(r"^Value error, ", "", error["msg"]).rstrip(".")
+    message = re.sub(r"^(Input|String|List|Dictionary) should", "it should", message)
+    message = message.replace(" after validation", "")
+    if error["type"] != "value_error" and isinstance(error.get("input"), str | int | float):
+        shown = ascii(error["input"])
+        message += f", not {shown}" if len(shown) <= 40 else ""
+    message += "" if message.endswith("?") else "."
+    return f"{where}: {message}" if where else message
+
+
+def _keys_at(model: object, path: list[str]) -> set[str]:
+    models = list(_models_in(model))
+    for key in path:
+        fields = [found.model_fields[key] for found in models if key in found.model_fields]
+        # No field has this name if it is a list's index or a table's own key.
+        if fields:
+            models = [inner for field in fields for inner in _models_in(field.annotation)]
+    return {field.alias or key for found in models for key, field in found.model_fields.items()}
+
+
+def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)

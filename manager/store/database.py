@@ -1,0 +1,101 @@
+"""Opens SQLite or PostgreSQL, and decides which manager may write."""
+
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlmodel import Session
+
+from manager.errors import RidgeError, Unavailable
+
+# PostgreSQL ends a leader's session, and so frees its lock, after this long without a word.
+LEADER_TIMEOUT_S = 10
+LEADER_LOCK = int.from_bytes(b"ridge")
+
+
+def database_url(home: Path, configured: str | None) -> URL:
+    if not configured:
+        return URL.create("sqlite", database=str(home / "ridge.db"))
+    hint = "Write it as postgresql://user:password@host/name or sqlite:////path/to/ridge.db."
+    try:
+        url = make_url(configured.replace("postgres://", "postgresql://", 1))
+    except (ArgumentError, ValueError):
+        raise RidgeError(f"the database setting is not a URL. {hint}") from None
+    if url.get_backend_name() == "postgresql":
+        return url.set(drivername="postgresql+psycopg")
+    if url.drivername != "sqlite" or not url.database:
+        raise RidgeError(f"the database must be SQLite or PostgreSQL. {hint}")
+    return url
+
+
+def unavailable(error: DBAPIError) -> Unavailable:
+    cause = str(error.orig).strip().splitlines()[0]
+    return Unavailable(f"the database failed ({cause}). Nothing was changed; try again later.")
+
+
+def open_engine(url: URL) -> Engine:
+    if url.drivername != "sqlite":
+        waits = {"connect_timeout": 5, "tcp_user_timeout": LEADER_TIMEOUT_S * 1000}
+        return create_engine(url, pool_pre_ping=True, max_overflow=45, connect_args=waits)
+    engine = create_engine(url, max_overflow=45, connect_args={"timeout": 30})
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: Any) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")  # an acknowledged job survives power loss
+
+    return engine
+
+
+class Store:
+    """The writer has one connection of its own. Everything else borrows from the pool."""
+
+    def __init__(self, url: URL) -> None:
+        self.engine = open_engine(url)
+        self.is_shared = url.drivername != "sqlite"
+        self._writer: Connection | None = None
+
+    def session(self) -> Session:
+        return Session(self.engine, expire_on_commit=False)
+
+    @property
+    def writer(self) -> Connection:
+        if self._writer is None or self._writer.invalidated:
+            raise Unavailable("the database is not reachable. Try again later.")
+        return self._writer
+
+    def try_to_lead(self) -> bool:
+        """Open the writer's connection, unless another manager leads.
+
+        The lock lives and dies with the connection that commits. A deposed leader can therefore
+        commit nothing, and since it acts only after a commit, it can start nothing.
+        """
+        self.step_down()
+        connection = self.engine.connect()
+        if self.is_shared:
+            connection.detach()  # closing must end the session, not lend it out with its lock
+            lock = text("SELECT pg_try_advisory_lock(:key)")
+            if not connection.scalar(lock, {"key": LEADER_LOCK}):
+                connection.close()
+                return False
+            connection.commit()
+        self._writer = connection
+        return True
+
+    def start_lease(self) -> None:
+        """From now on the leader must use its connection every few seconds, or lose the lead."""
+        for setting in ("idle_session_timeout", "idle_in_transaction_session_timeout"):
+            self.writer.exec_driver_sql(f"SET {setting} = '{LEADER_TIMEOUT_S}s'")
+        self.writer.commit()
+
+    def step_down(self) -> None:
+        if self._writer is not None:
+            self._writer.invalidate()
+            self._writer.close()
+            self._writer = None
+
+    def close(self) -> None:
+        self.step_down()
+        self.engine.dispose()

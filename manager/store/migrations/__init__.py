@@ -1,0 +1,1 @@
+"""Alembic migrations. `manager.store.schema` applies them when the store opens."""
