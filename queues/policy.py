@@ -1,0 +1,96 @@
+"""The settings of the core, as plain data. Times are in seconds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from queues.orders import Order
+
+MINUTE = 60.0
+HOUR = 3600.0
+DAY = 86400.0
+
+BACKFILLS = ("none", "easy", "conservative", "slack")
+
+
+@dataclass(frozen=True, slots=True)
+class Tiers:
+    """The interactive, normal and longtime queues."""
+
+    interactive_limit: float = 10 * MINUTE
+    interactive_jobs_per_user: int = 2
+    normal_limit: float = 4 * HOUR
+    bind_after: float = 8 * HOUR
+    """Once the first normal job has waited so long, its reservation binds interactive jobs."""
+    promote_after: float = 8 * HOUR
+    promoted_fraction: float = 0.25
+    protect_after: float = 8 * HOUR
+    """A job with more work than this to lose is not restarted."""
+
+
+@dataclass(frozen=True, slots=True)
+class HeadStarts:
+    """The most that each part can add to a job's seniority. Zero turns a part off."""
+
+    efficiency: float = HOUR
+    share: float = 0.0
+    band: float = 4 * HOUR
+    short: float = 0.0
+    wide: float = 0.0
+    boost: float = 7 * DAY
+    short_scale: float = HOUR
+    """A request of this length earns half of `short`, and a shorter one more."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shares:
+    """Weights for fair share. A group or user that is not named has a weight of 1."""
+
+    groups: Mapping[str, float] = field(default_factory=dict)
+    users: Mapping[str, float] = field(default_factory=dict)
+    half_life: float = 7 * DAY
+    gpu_weight: float = 8.0
+    """How many cores a GPU counts as."""
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """The most that one user or group may have: running cores and GPUs, and unfinished jobs."""
+
+    cpus: int | None = None
+    gpus: int | None = None
+    jobs: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """Everything that an administrator decides about scheduling."""
+
+    tiers: Tiers | None = Tiers()
+    """None leaves one plain queue, `normal`, with no limit and no crowding out."""
+    order: str | Order = "fcfs"
+    """One of `ORDERS`, or an `Order` of your own."""
+    backfill: str = "easy"
+    slack: float = HOUR
+    """How far `slack` backfilling may push a job behind the start that it was first given."""
+    depth: int | None = 100
+    """How many jobs of one shape a pass examines, and how many jobs have a planned start."""
+    head_starts: HeadStarts = HeadStarts()
+    shares: Shares = field(default_factory=Shares)
+    user_limits: Mapping[str, Limit] = field(default_factory=dict)
+    """By name. The entry `*` is for everyone who has none."""
+    group_limits: Mapping[str, Limit] = field(default_factory=dict)
+    memory_per_cpu_mib: int | None = None
+    memory_per_gpu_mib: int | None = None
+    grace: float = 10.0
+    checkpoint_grace: float = MINUTE
+    fault_retries: int = 10
+    """How often a job is requeued for the cluster's faults before it fails."""
+    drain_after_failures: int = 3
+    """How many launches in a row must fail on a node before it is drained."""
+
+    @classmethod
+    def plain(cls, order: str | Order = "fcfs", backfill: str = "easy") -> Policy:
+        """One queue as the published studies have it: no limits, and every job is examined."""
+        return cls(tiers=None, order=order, backfill=backfill, depth=None)

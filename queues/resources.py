@@ -1,0 +1,92 @@
+"""What nodes have, and the times at which they are set aside."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+Counts = tuple[tuple[str, int], ...]
+
+
+class Resources(NamedTuple):
+    """An amount of one node. A difference of two amounts may be negative."""
+
+    cpus: int = 0
+    memory_mib: int = 0
+    gpus: int = 0
+    extended: Counts = ()
+    """Other countable things, such as `(("rdma/hca", 1),)`."""
+
+    def plus(self, other: Resources) -> Resources:
+        extended = _merge(self[3], other[3], 1) if other[3] else self[3]
+        return Resources(self[0] + other[0], self[1] + other[1], self[2] + other[2], extended)
+
+    def minus(self, other: Resources) -> Resources:
+        extended = _merge(self[3], other[3], -1) if other[3] else self[3]
+        return Resources(self[0] - other[0], self[1] - other[1], self[2] - other[2], extended)
+
+    def covers(self, need: Resources) -> bool:
+        """Whether `need` fits. A deficit in something that is not needed is no obstacle."""
+        return (
+            (need[0] <= self[0] or not need[0])
+            and (need[1] <= self[1] or not need[1])
+            and (need[2] <= self[2] or not need[2])
+            and (not need[3] or all(n <= dict(self[3]).get(name, 0) for name, n in need[3]))
+        )
+
+    def cores(self) -> Resources:
+        """The part that a suspended job gives up."""
+        return Resources(self[0])
+
+    def without_cores(self) -> Resources:
+        """The part that a suspended job keeps."""
+        return Resources(0, self[1], self[2], self[3])
+
+
+NOTHING = Resources()
+
+
+def _merge(left: Counts, right: Counts, sign: int) -> Counts:
+    counts = dict(left)
+    for name, count in right:
+        counts[name] = counts.get(name, 0) + sign * count
+    return tuple(sorted(item for item in counts.items() if item[1]))
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A node as its backend describes it."""
+
+    name: str
+    capacity: Resources
+    foreign: Resources = NOTHING
+    """What others use there, such as pods that are not ours."""
+    gpu_model: str | None = None
+    features: frozenset[str] = frozenset()
+    can_suspend: bool = True
+    unschedulable: str | None = None
+    """Why the backend wants no new jobs there, such as "cordoned"."""
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """An advance reservation of whole nodes: for one group, or for maintenance if it has none."""
+
+    name: str
+    start: float
+    end: float
+    nodes: frozenset[str] = frozenset()
+    """Empty means every node."""
+    group: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeStatus:
+    """A node as the scheduler sees it."""
+
+    node: Node
+    state: str
+    """One of `up`, `unschedulable`, `draining`, `drained` and `down`."""
+    reason: str | None
+    used: Resources
+    jobs: tuple[int, ...]

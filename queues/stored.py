@@ -1,0 +1,76 @@
+"""A job as JSON. This is a stored format: keys may be added, and never change their meaning."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from functools import cache, lru_cache
+from typing import Any, TypeVar
+
+from queues.jobs import Claim, Ending, Job, Pause, Request, Run
+from queues.resources import Counts, Resources, Window
+
+Record = TypeVar("Record", Job, Request, Run, Pause, Ending, Claim, Window)
+
+
+def dump_job(job: Job) -> dict[str, Any]:
+    """Everything that is needed to schedule a job again. What has its default is left out."""
+    return dump(job)
+
+
+def load_job(data: Mapping[str, Any]) -> Job:
+    """The reverse of `dump_job`. Missing keys take their defaults, and unknown ones are ignored."""
+    return load(Job, {"request": {}, **data})
+
+
+def dump(record: Record) -> dict[str, Any]:
+    return {
+        name: _WRITERS[type(value)](value) if type(value) in _WRITERS else value
+        for name, default in _defaults(type(record)).items()
+        if (value := getattr(record, name)) is not default and value != default
+    }
+
+
+def load(kind: type[Record], data: Mapping[str, Any]) -> Record:
+    known = _defaults(kind)
+    values: dict[str, Any] = {
+        name: _READERS[name](value) if name in _READERS and value is not None else value
+        for name, value in data.items()
+        if name in known
+    }
+    return kind(**values)
+
+
+@cache
+def _defaults(kind: type) -> dict[str, Any]:
+    return {f.name: f.default for f in fields(kind) if f.repr}
+
+
+@lru_cache(maxsize=4096)
+def shared(request: Request) -> Request:
+    """One object for equal requests, so that a deep queue of like jobs stays small."""
+    return request
+
+
+def _counts(pairs: list[list[Any]]) -> Counts:
+    return tuple((name, count) for name, count in pairs)
+
+
+_WRITERS: dict[type, Callable[[Any], Any]] = {
+    **dict.fromkeys((Request, Run, Pause, Ending, Claim), dump),
+    Resources: lambda amount: [*amount[:3], [list(pair) for pair in amount.extended]],
+    tuple: lambda items: [list(item) if isinstance(item, tuple) else item for item in items],
+    frozenset: sorted,
+    dict: dict,
+}
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("features", "only_nodes", "exclude_nodes"), frozenset),
+    **dict.fromkeys(("head_starts", "holds"), dict),
+    "request": lambda data: shared(load(Request, data)),
+    "run": lambda data: load(Run, data),
+    "pause": lambda data: load(Pause, data),
+    "ending": lambda data: load(Ending, data),
+    "claim": lambda data: load(Claim, data),
+    "grant": lambda items: Resources(items[0], items[1], items[2], _counts(items[3])),
+    "nodes": lambda nodes: frozenset(nodes) if isinstance(nodes, list) else nodes,
+    "hosts": tuple,
+    "extended": _counts,
+}
