@@ -1,0 +1,223 @@
+"""The REST client behind every command. Paths are relative to /api/v1, and answers are plain JSON.
+
+`sbatch` imports this, so whatever a submission over a Unix socket does not need is imported late.
+"""
+
+from __future__ import annotations
+
+import _socket
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping
+
+from cli import wire
+from cli.address import Address, find_manager
+from manager.errors import (
+    Conflict,
+    Forbidden,
+    NotFound,
+    RidgeError,
+    TooLarge,
+    TooMany,
+    Unauthenticated,
+    Unavailable,
+)
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import IO, Any
+
+ANSWER_TIMEOUT_S = 120
+RECONNECT_S = 60  # long enough for a restart, or for a standby to take over
+RECONNECT_PAUSE_S = 0.25
+PAGE_SIZE = 10_000
+_GATEWAY_STATUSES = (502, 503, 504)
+_ERRORS = (Unauthenticated, Forbidden, NotFound, Conflict, TooLarge, TooMany, Unavailable)
+
+
+class Unreachable(Unavailable):
+    """The manager did not answer."""
+
+
+class Disconnected(Unreachable):
+    """The manager went away during a request, which it may or may not have carried out."""
+
+
+class Client:
+    def __init__(self, address: Address | None = None, *, start: bool = True) -> None:
+        """With `start`, a personal manager that is not running is started."""
+        self.address = address or find_manager()
+        self._start = start
+
+    def get(self, path: str, /, **params: Any) -> Any:
+        return self.request("GET", path, params=params, repeatable=True)
+
+    def post(self, path: str, body: Any = None, /, **params: Any) -> Any:
+        return self.request("POST", path, body, params)
+
+    def put(self, path: str, body: Any = None, /, **params: Any) -> Any:
+        return self.request("PUT", path, body, params)
+
+    def patch(self, path: str, body: Any = None, /, **params: Any) -> Any:
+        return self.request("PATCH", path, body, params)
+
+    def delete(self, path: str, /, **params: Any) -> Any:
+        return self.request("DELETE", path, params=params)
+
+    def submit(self, request: Mapping[str, Any]) -> dict[str, Any]:
+        """The accepted job. Its key makes it safe to ask again if the answer is lost."""
+        keyed = {"idempotency_key": os.urandom(16).hex(), **request}
+        job: dict[str, Any] = self.request("POST", "/jobs", keyed, repeatable=True)
+        return job
+
+    def jobs(self, **filters: Any) -> Iterator[dict[str, Any]]:
+        """Every job that passes the filters of `GET /jobs`, page after page."""
+        params = {"limit": PAGE_SIZE} | filters
+        while True:
+            page = self.get("/jobs", **params)
+            yield from page["jobs"]
+            if page["next"] is None:
+                return
+            params["after"] = page["next"]
+
+    def wait(self, ref: int | str, until: str = "ended") -> dict[str, Any]:
+        """The job once it has ended or, with `until="started"`, once it runs."""
+        path = job_path(ref, "wait")
+        job: dict[str, Any] = self.get(path, until=until, timeout_s=30)
+        while not job["ended_at"] and not (until == "started" and job["state"] == "running"):
+            job = self.request("GET", path, None, {"until": until, "timeout_s": 30}, patient=True)
+        return job
+
+    def stream(self, path: str, /, **params: Any) -> Iterator[bytes]:
+        """An answer that is not JSON, as it arrives, however long that takes."""
+        yield from self.read(self.send("GET", path, params=params, timeout_s=None))
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        params: Mapping[str, Any] | None = None,
+        *,
+        repeatable: bool = False,
+        patient: bool = False,
+    ) -> Any:
+        """A `repeatable` request is sent again if the manager goes away in the middle of it, and
+        a `patient` one also if the manager is away at first."""
+        outage = Outage()
+        while True:
+            try:
+                content = b"".join(self.read(self.send(method, path, body, params)))
+                return json.loads(content) if content else None
+            except Unreachable as error:
+                patient = patient or (repeatable and isinstance(error, Disconnected))
+                if not patient:
+                    raise
+                outage.sit_out(error)
+            except ValueError:
+                raise Unavailable(
+                    f"{self.address.url} is not a manager. Check RIDGE_URL."
+                ) from None
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        params: Mapping[str, Any] | None = None,
+        timeout_s: float | None = ANSWER_TIMEOUT_S,
+    ) -> wire.Response:
+        """One try. Bytes and binary files are sent as they are, and any other `body` as JSON."""
+        headers = {"Host": wire.host_and_prefix(self.address.url)[0], **self.credentials()}
+        content: bytes | IO[bytes] = b""
+        if isinstance(body, bytes) or hasattr(body, "read"):
+            content, headers["Content-Type"] = body, "application/octet-stream"
+        elif body is not None:
+            content, headers["Content-Type"] = json.dumps(body).encode(), "application/json"
+        start = f"{method} {self.target(path, params)}"
+        connection = self.connect()
+        connection.settimeout(timeout_s)
+        try:
+            response = wire.exchange(connection, start, headers, content)
+        except OSError as error:
+            raise self.lost(error) from None
+        if response.status >= 300:
+            raise self.refusal(response.status, b"".join(self.read(response)))
+        return response
+
+    def read(self, response: wire.Response) -> Iterator[bytes]:
+        try:
+            yield from response.blocks()
+        except OSError as error:
+            raise self.lost(error) from None
+
+    def connect(self) -> _socket.socket:
+        address = self.address
+        try:
+            try:
+                return wire.connect(address.url, address.ca_file)
+            except (FileNotFoundError, ConnectionRefusedError):
+                if not (address.personal and self._start):
+                    raise
+                from cli import personal
+
+                return personal.start(address.url)
+        except OSError as error:
+            raise Unreachable(
+                f"cannot reach the manager at {address.url}: {error.strerror or error}. "
+                "Check that it is running, and that the address is right."
+            ) from None
+
+    def credentials(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.address.token}"} if self.address.token else {}
+
+    def target(self, path: str, params: Mapping[str, Any] | None = None) -> str:
+        """The path and query, quoted. A list repeats its parameter, and None leaves it out."""
+        target = f"{wire.host_and_prefix(self.address.url)[1]}/api/v1{path}"
+        if not params and target.isascii() and target.replace("/", "").isalnum():
+            return target
+
+        from urllib.parse import quote, urlencode
+
+        given = {key: value for key, value in (params or {}).items() if value is not None}
+        query = urlencode(given, doseq=True, errors="replace")
+        return quote(target, errors="replace") + (query and f"?{query}")
+
+    def lost(self, cause: object) -> Disconnected:
+        return Disconnected(f"lost the manager at {self.address.url}: {cause}. Try again.")
+
+    def refusal(self, status: int, content: bytes) -> RidgeError:
+        """The error that the manager raised, of the same class."""
+        try:
+            detail = str(json.loads(content)["detail"])
+        except (ValueError, KeyError, TypeError):
+            if status in _GATEWAY_STATUSES:
+                return self.lost(f"its proxy answered {status}")
+            detail = f"{self.address.url} answered {status}. Check the address, and its log."
+        kinds = {kind.status: kind for kind in _ERRORS}
+        return kinds.get(status, RidgeError)(detail)
+
+
+class Outage:
+    """Paces the tries to get back to a manager, and gives up when it stays away."""
+
+    def __init__(self) -> None:
+        self._deadline: float | None = None
+
+    def sit_out(self, error: Unreachable) -> None:
+        self._deadline = self._deadline or time.monotonic() + RECONNECT_S
+        if time.monotonic() > self._deadline:
+            raise error
+        time.sleep(RECONNECT_PAUSE_S)
+
+    def end(self) -> None:
+        self._deadline = None
+
+
+def job_path(ref: int | str, *rest: str) -> str:
+    """The path of a job, or of something under it, from an id as a person typed it."""
+    text = str(ref).strip()
+    if not (text.isascii() and all(part.isdigit() for part in text.split("_", 1))):
+        raise NotFound(f"{text!r} is not a job's id. Give a number such as 12, or 12_3 for a task.")
+    return "/".join(["/jobs", text, *rest])

@@ -1,0 +1,32 @@
+"""Run the manager in the foreground."""
+
+from typing import Annotated
+
+import typer
+
+from cli.personal import ALREADY_RUNNING
+from manager.errors import Conflict
+from manager.home import ridge_home
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(personal: Annotated[bool, typer.Option("--personal", hidden=True)] = False) -> None:
+    """Run the manager in the foreground, with the settings in $RIDGE_HOME/config.toml.
+
+    Jobs go on when it ends, and the next manager adopts them. On your own machine you need not
+    run this: the first command starts a manager in the background.
+
+    Examples:
+      ridge serve
+      RIDGE_HOME=/var/lib/ridgeline ridge serve
+    """
+    from manager.serve import serve as run_manager
+
+    try:
+        run_manager(ridge_home(), personal)
+    except Conflict:
+        if personal:
+            raise typer.Exit(ALREADY_RUNNING) from None
+        raise

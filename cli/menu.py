@@ -1,0 +1,111 @@
+"""Finds the commands by their file names, and lays out their help as plain text."""
+
+import importlib
+import inspect
+import os
+import re
+from typing import Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+from cli import commands
+from manager.errors import did_you_mean
+
+_FOLDER = commands.__path__[0]
+_SECTIONS = {
+    "Run work": "submit run shell exec forward meta app template roofline",
+    "Follow it": "jobs show why logs wait tasks top dashboard",
+    "Change it": "cancel hold release suspend resume move edit retry",
+    "The cluster": "status nodes usage share reservation boost login logout token",
+    "Try policies": "replay whatif tune",
+    "The manager": "serve stop reload backup restore cluster slurm",
+}
+_SYNONYMS = {"ls": "jobs", "list": "jobs", "ps": "jobs", "queue": "jobs", "kill": "cancel"}
+
+
+def command_names() -> list[str]:
+    files = sorted(os.listdir(_FOLDER))
+    return [file.removesuffix(".py") for file in files if re.fullmatch(r"[a-z]+\.py", file)]
+
+
+def _summary(name: str) -> str:
+    """The first line of a command's module, read without the cost of importing it."""
+    with open(os.path.join(_FOLDER, f"{name}.py"), encoding="utf-8") as file:
+        line = file.readline().strip().strip('"')
+    line = re.sub(r"^`ridge [^`]*`: ", "", line)
+    return line[:1].upper() + line[1:]
+
+
+def _keep_layout(text: str | None) -> str | None:
+    """Mark the paragraphs that hold examples, so that they are not wrapped."""
+    if not text:
+        return text
+    paragraphs = inspect.cleandoc(text).replace("\b\n", "").split("\n\n")
+    example = re.compile(r"^( |\$ |ridge |Examples?:)", re.MULTILINE)
+    return "\n\n".join(f"\b\n{part}" if example.search(part) else part for part in paragraphs)
+
+
+class _Command(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                kind = "Arguments" if parameter.param_type_name == "argument" else "Options"
+                title = getattr(parameter, "rich_help_panel", None) or kind
+                sections.setdefault(title, []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+
+def _adopt(app: typer.Typer) -> None:
+    for command in app.registered_commands:
+        command.cls = _Command
+    for group in app.registered_groups:
+        if group.typer_instance:
+            _adopt(group.typer_instance)
+
+
+def _make_plain(command: Any) -> None:
+    command.rich_markup_mode = None
+    command.help = _keep_layout(command.help)
+    command.epilog = _keep_layout(command.epilog)
+    for subcommand in getattr(command, "commands", {}).values():
+        _make_plain(subcommand)
+
+
+class Menu(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return command_names()
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        names = command_names()
+        if cmd_name not in names:
+            if ctx.resilient_parsing:
+                return None
+            hint = did_you_mean(_SYNONYMS.get(cmd_name, cmd_name), names)
+            hint = hint if hint.endswith("?") else "`ridge --help` lists them."
+            ctx.fail(f"there is no command {cmd_name!r}. {hint}")
+        app = importlib.import_module(f"{commands.__name__}.{cmd_name}").app
+        _adopt(app)
+        command = typer.main.get_command(app)
+        command.name = cmd_name
+        command.params = [each for each in command.params if "_completion" not in str(each.name)]
+        _make_plain(command)
+        return command
+
+    def shell_complete(self, ctx: Any, incomplete: str) -> Any:
+        """Complete from stand-ins, so that a press of Tab does not import every command."""
+        stand_ins = [TyperCommand(name, help=_summary(name)) for name in command_names()]
+        ctx.command = TyperGroup(commands=stand_ins, params=self.params)
+        return ctx.command.shell_complete(ctx, incomplete)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        left = command_names()
+        width = max(map(len, left))
+        for title, members in [*_SECTIONS.items(), ("More", " ".join(left))]:
+            if names := [name for name in members.split() if name in left]:
+                with formatter.section(title):
+                    formatter.write_dl([(name.ljust(width), _summary(name)) for name in names])
+                left = [name for name in left if name not in names]

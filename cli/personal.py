@@ -1,0 +1,82 @@
+"""Starts a user's personal manager in the background, once, however many commands ask at once."""
+
+import _socket
+import fcntl
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from cli import wire
+from manager.errors import Unavailable
+from manager.home import ridge_home
+
+ALREADY_RUNNING = 75
+"""The exit code of `ridge serve --personal` when another manager holds the home."""
+
+START_TIMEOUT_S = 120  # a migration of a large store comes first
+POLL_S = 0.02
+_PATH_VARIABLES = ("RIDGE_CONFIG", "KUBECONFIG")
+
+
+def start(url: str) -> _socket.socket:
+    """A connection to the personal manager, which did not answer at `url` just now."""
+    home = ridge_home()
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (home / "start.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return _start(home, url)
+    except OSError as error:
+        raise Unavailable(
+            f"cannot start a manager in {home}: {error.strerror}. Set RIDGE_HOME to a folder of "
+            "your own."
+        ) from None
+
+
+def _start(home: Path, url: str) -> _socket.socket:
+    log = home / "manager.log"
+    log.touch(0o600)
+    logged = log.stat().st_size
+    process = None
+    deadline = time.monotonic() + START_TIMEOUT_S
+    while time.monotonic() < deadline:
+        try:
+            return wire.connect(url)
+        except (FileNotFoundError, ConnectionRefusedError):
+            pass
+        # The manager that holds the home is on its way up or down, so try again.
+        if process is None or process.poll() == ALREADY_RUNNING:
+            process = _spawn(home, log)
+        elif process.returncode is not None:
+            raise Unavailable(_why_it_ended(log, logged))
+        time.sleep(POLL_S)
+    raise Unavailable(f"the manager has not started after {START_TIMEOUT_S} s. See {log}.")
+
+
+def _spawn(home: Path, log: Path) -> subprocess.Popen[bytes]:
+    # The manager leaves our directory, so that it can be removed or unmounted.
+    paths = {
+        name: os.pathsep.join(os.path.abspath(path) for path in value.split(os.pathsep) if path)
+        for name in _PATH_VARIABLES
+        if (value := os.environ.get(name))
+    }
+    with log.open("ab") as file:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "cli.main", "serve", "--personal"],
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            cwd="/",
+            env=os.environ | paths | {"RIDGE_HOME": str(home)},
+            start_new_session=True,
+        )
+
+
+def _why_it_ended(log: Path, offset: int) -> str:
+    with log.open("rb") as file:
+        file.seek(offset)
+        lines = file.read().decode(errors="replace").splitlines()
+    errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
+    return errors[-1] if errors else f"the manager ended as it started. See {log}."
