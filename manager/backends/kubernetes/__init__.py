@@ -1,0 +1,1 @@
+"""Jobs as pods. `backend` is the way in."""

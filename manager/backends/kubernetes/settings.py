@@ -1,0 +1,57 @@
+"""The `[kubernetes]` table of `config.toml`."""
+
+import posixpath
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from manager.section import Duration, Memory, Section
+
+
+def _mountable(path: str) -> str:
+    if not path.startswith("/") or not path.strip("/") or ".." in path.split("/"):
+        raise ValueError(f"{path!r} cannot be mounted. Give a whole path below /, such as /home.")
+    return posixpath.normpath("/" + path.lstrip("/"))
+
+
+MountPath = Annotated[str, AfterValidator(_mountable)]
+
+
+class KubernetesSettings(Section):
+    namespace: Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")] = "default"
+    image: Annotated[str, Field(min_length=1)] = "debian:bookworm-slim"
+    pull_secrets: list[str] = []
+
+    shared_paths: list[MountPath] = []
+    software_paths: list[MountPath] = []
+    tools: MountPath | None = None
+    claims: dict[MountPath, str] = {}
+    environment: dict[str, str] = {}
+    tmp_size: Annotated[Memory, Field(ge=1)] = 10 * 1024
+
+    node_selector: dict[str, str] = {}
+    tolerations: list[str] = []
+    gpu_resource: str = "nvidia.com/gpu"
+    gpu_model_label: str = "nvidia.com/gpu.product"
+    feature_labels: list[str] = ["ridgeline/group", "node.kubernetes.io/instance-type"]
+
+    runtime_class: str | None = None
+    priority_class: str | None = None
+    isolate: bool = False
+    rdma_resource: str | None = None
+    memlock: bool = False
+    host_network: bool = False
+    pin_cores: bool = False
+
+    start_timeout: Duration = 15 * 60
+    stuck_timeout: Duration = 60
+    node_timeout: Duration = 30
+
+    @model_validator(mode="after")
+    def _paths_agree(self) -> Self:
+        paths = [*self.shared_paths, *self.software_paths]
+        if twice := next((path for path in paths if paths.count(path) > 1), None):
+            raise ValueError(f"{twice} is listed twice. Keep it in shared_paths or software_paths.")
+        if unused := next((path for path in self.claims if path not in (*paths, self.tools)), None):
+            raise ValueError(f"the claim for {unused} is not used. Add the path to shared_paths.")
+        return self

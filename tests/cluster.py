@@ -1,0 +1,95 @@
+"""The real cluster, for tests marked `cluster`.
+
+`tests/tools/cluster.sh run` sets the variables that are read here. For another cluster, set them
+yourself: docs/kubernetes.md lists them.
+"""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.harness import LiveManager, need
+
+KUBECONFIG = os.environ.get("RIDGE_TEST_KUBECONFIG")
+DOCKER_HOST = os.environ.get("RIDGE_TEST_DOCKER_HOST")
+REGISTRY = os.environ.get("RIDGE_TEST_REGISTRY")
+ADDRESS = os.environ.get("RIDGE_TEST_ADDRESS")  # of this machine, as pods see it
+BUSYBOX = f"{REGISTRY}/busybox:1"
+BASE_IMAGE = f"{REGISTRY}/ridgeline-base:1"  # Debian with compilers, Python, MPI, ssh and modules
+MANAGER_IMAGE = f"{REGISTRY}/ridgeline:1"
+
+
+def toml_table(name, values):
+    def written(value):
+        if isinstance(value, dict):
+            return (
+                "{" + ", ".join(f'"{key}" = {written(item)}' for key, item in value.items()) + "}"
+            )
+        return json.dumps(value)
+
+    return f"[{name}]\n" + "".join(f"{key} = {written(value)}\n" for key, value in values.items())
+
+
+class Cluster:
+    """A namespace, and a folder `shared` that every node sees and every user may write to."""
+
+    def __init__(self):
+        need(KUBECONFIG, "Kubernetes: run `make test-cluster`")
+        self.env = {"KUBECONFIG": KUBECONFIG}
+        self.namespace = f"test-{secrets.token_hex(4)}"
+
+    def __enter__(self):
+        parent = os.environ.get("RIDGE_TEST_SHARED")
+        self.shared = Path(tempfile.mkdtemp(prefix="ridge-", dir=parent))
+        self.shared.chmod(0o1777)
+        self.kubectl("create", "namespace", self.namespace)
+        return self
+
+    def __exit__(self, *_):
+        self.kubectl("delete", "pods", "--all", "--grace-period=1", "--wait=false")
+        self.kubectl("delete", "namespace", self.namespace, "--wait=false")
+        shutil.rmtree(self.shared, ignore_errors=True)
+
+    def run(self, *command, **options):
+        done = subprocess.run(
+            list(map(str, command)),
+            env=os.environ | self.env,
+            capture_output=True,
+            text=True,
+            **options,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def kubectl(self, *args, **options):
+        return self.run("kubectl", "--namespace", self.namespace, *args, **options)
+
+    def pods(self, job=None):
+        """The pods of all jobs, or of one, as Kubernetes gives them."""
+        selector = "ridgeline/job" + (f"={job}" if job else "")
+        return json.loads(self.kubectl("get", "pods", "-l", selector, "-o", "json"))["items"]
+
+    def settings(self, **changes):
+        """The `[kubernetes]` table for this namespace."""
+        ours = {"namespace": self.namespace, "image": BUSYBOX, "shared_paths": [str(self.shared)]}
+        return ours | changes
+
+    def manager(self, config="", env=None, **settings):
+        """A manager, not yet started, whose `work` is shared. `config` holds its other tables."""
+        table = toml_table("kubernetes", self.settings(**settings))
+        folder = Path(tempfile.mkdtemp(dir=self.shared))
+        folder.chmod(0o755)
+        config = f'backend = "kubernetes"\n{config}\n{table}'
+        return LiveManager(folder, config, self.env | (env or {}))
+
+
+@pytest.fixture(scope="module")
+def kubernetes():
+    with Cluster() as cluster:
+        yield cluster

@@ -1,0 +1,48 @@
+#!/bin/bash
+# Build the project's images into the registry of the cluster that cluster.sh started.
+#   images.sh [base] [manager]   both by default
+# That cluster can pull nothing, so Debian and the wheels are fetched out here, once, and handed to
+# the real Dockerfiles as their base images.
+set -euo pipefail
+cd "$(dirname "$(readlink -f "$0")")/../.."
+CACHE=${BASE:-/var/tmp/ridge-cluster}/images REG=10.77.0.1:5000 PYTHON=${PYTHON:-.venv/bin/python}
+docker() { tests/tools/cluster.sh run env DOCKER_BUILDKIT=0 docker "$@"; }
+digest() { sha256sum | cut -c1-12; }
+mkdir -p "$CACHE"
+
+base() {
+  local debian; debian=debian:$(digest <images/base/packages.txt)
+  if [ ! -f "$CACHE/$debian.tar" ]; then
+    mmdebstrap --quiet --variant=apt --format=tar --include="$(paste -sd, images/base/packages.txt)" \
+      --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' \
+      --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt='path-exclude=/usr/share/man/*/*' \
+      bookworm "$CACHE/partial"
+    mv "$CACHE/partial" "$CACHE/$debian.tar"
+  fi
+  docker image inspect "$debian" >/dev/null 2>&1 || docker import "$CACHE/$debian.tar" "$debian"
+  docker build -q --build-arg BASE_IMAGE="$debian" -t $REG/ridgeline-base:1 images/base
+  docker push -q $REG/ridgeline-base:1
+}
+
+manager() {
+  local needs wheels
+  needs=$("$PYTHON" -c 'import tomllib
+project = tomllib.load(open("pyproject.toml", "rb"))
+print(*project["project"]["dependencies"], *project["build-system"]["requires"], sep="\n")')
+  wheels=$CACHE/wheels-$(digest <<<"$needs")
+  if [ ! -f "$wheels/Dockerfile" ]; then
+    "$PYTHON" -m pip download -q --only-binary :all: --python-version 3.11 -d "$wheels" -r /dev/stdin <<<"$needs"
+    printf 'FROM %s\nCOPY . /wheels\nENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels\n' $REG/ridgeline-base:1 >"$wheels/Dockerfile"
+  fi
+  docker build -q -t python-with-wheels "$wheels"
+  docker build -q --build-arg BASE_IMAGE=python-with-wheels -t $REG/ridgeline:1 .
+  docker push -q $REG/ridgeline:1
+}
+
+[ $# -gt 0 ] || set -- base manager
+for image; do
+  case $image in
+    base | manager) "$image" >/dev/null; echo "[${SECONDS}s] pushed the $image image" ;;
+    *) sed -n 2,3p "$0"; exit 2 ;;
+  esac
+done
