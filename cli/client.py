@@ -215,9 +215,12 @@ class Outage:
         self._deadline = None
 
 
+def job_ref(typed: int | str) -> str:
+    ref = str(typed).strip()
+    if not (ref.isascii() and all(part.isdigit() for part in ref.split("_", 1))):
+        raise NotFound(f"{ref!r} is not a job's id. Give a number such as 12, or 12_3 for a task.")
+    return ref
+
+
 def job_path(ref: int | str, *rest: str) -> str:
-    """The path of a job, or of something under it, from an id as a person typed it."""
-    text = str(ref).strip()
-    if not (text.isascii() and all(part.isdigit() for part in text.split("_", 1))):
-        raise NotFound(f"{text!r} is not a job's id. Give a number such as 12, or 12_3 for a task.")
-    return "/".join(["/jobs", text, *rest])
+    return "/".join(["/jobs", job_ref(ref), *rest])

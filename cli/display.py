@@ -38,9 +38,11 @@ def print_json(data: object) -> None:
     print(json.dumps(data, indent=2 if sys.stdout.isatty() else None))
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], cut: bool = True
+) -> None:
     """In a terminal the last column is cut to fit, so put the long text there."""
-    columns = os.get_terminal_size().columns if sys.stdout.isatty() else None
+    columns = os.get_terminal_size().columns if cut and sys.stdout.isatty() else None
     print("\n".join(table(headings, rows, columns)))
 
 

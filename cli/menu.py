@@ -46,7 +46,26 @@ def _keep_layout(text: str | None) -> str | None:
     return "\n\n".join(f"\b\n{part}" if example.search(part) else part for part in paragraphs)
 
 
+def typed_words(ctx: typer.Context) -> list[str]:
+    """The command's arguments before parsing, which drops the `--` among them."""
+    words: list[str] = ctx.meta[__name__]
+    return words
+
+
 class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta[__name__] = list(args)
+        return super().parse_args(ctx, args)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        pieces = ["[OPTIONS]"]
+        for parameter in self.get_params(ctx):
+            if parameter.param_type_name == "argument" and parameter.metavar:
+                pieces.append(parameter.metavar if parameter.required else f"[{parameter.metavar}]")
+            else:
+                pieces += parameter.get_usage_pieces(ctx)
+        return pieces
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):

@@ -1,0 +1,31 @@
+"""End jobs, waiting or running."""
+
+from typing import Annotated
+
+import typer
+
+from cli.parameters import JobIds
+from cli.steering import order
+from manager.units import parse_signal
+
+app = typer.Typer()
+
+
+@app.command()
+def cancel(
+    ids: JobIds,
+    signal: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only send this signal to the job.")
+    ] = None,
+) -> None:
+    """End jobs. One that runs gets TERM, and KILL if it is still there after the grace period.
+
+    Examples:
+      ridge cancel 12 13
+      ridge cancel 14_3
+      ridge cancel --signal USR1 12
+    """
+    if signal is None:
+        order(ids, "cancel")
+    else:
+        order(ids, "signal", {"signal": parse_signal(signal)})

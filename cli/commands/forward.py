@@ -1,0 +1,47 @@
+"""Reach a port in a running job from this machine."""
+
+import threading
+from typing import Annotated
+
+import typer
+
+from cli import tunnel
+from cli.client import Client, job_path
+from cli.display import note
+from cli.link import Link
+from cli.parameters import JobId
+
+app = typer.Typer()
+
+
+@app.command()
+def forward(
+    job: JobId,
+    port: Annotated[int, typer.Argument(min=1, max=65535, metavar="PORT", help="In the job.")],
+    local_port: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=65535, metavar="PORT", help="Here. The default is the same, if it is free."
+        ),
+    ] = None,
+) -> None:
+    """Pass connections from a port on 127.0.0.1 to a port on a job's first node, until it ends.
+
+    Prints the address to connect to. Other users of this machine are turned away.
+
+    Examples:
+      ridge forward 12 8888
+      ridge forward 12 8888 --local-port 9000
+    """
+    client = Client()
+    if client.get(job_path(job))["state"] in ("pending", "held", "starting"):
+        note(f"Waiting for job {job} to start.")
+        client.wait(job, until="started")
+    Link.to_port(client, job, port).close()  # whatever the manager would refuse, it refuses now
+    listener = tunnel.listen(port, local_port)
+    threading.Thread(
+        target=tunnel.serve, args=(listener, lambda: Link.to_port(client, job, port)), daemon=True
+    ).start()
+    print(f"{tunnel.HOST}:{listener.getsockname()[1]}", flush=True)
+    note(f"Forwarding to port {port} of job {job}. Press Ctrl-C to stop.")
+    note(f"Job {job} ended as {client.wait(job)['state']}.")

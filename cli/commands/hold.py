@@ -1,0 +1,18 @@
+"""Keep waiting jobs from starting."""
+
+import typer
+
+from cli.parameters import JobIds
+from cli.steering import order
+
+app = typer.Typer()
+
+
+@app.command()
+def hold(ids: JobIds) -> None:
+    """Keep waiting jobs from starting, until `ridge release`.
+
+    Examples:
+      ridge hold 12 13
+    """
+    order(ids, "hold")

@@ -1,0 +1,73 @@
+"""List the jobs that wait or run."""
+
+from itertools import chain, islice
+from typing import Annotated
+
+import typer
+
+from cli.client import PAGE_SIZE, Client
+from cli.display import note, print_json
+from cli.job_table import print_jobs
+from cli.parameters import Json, complete_queue
+from cli.values import split_commas
+
+app = typer.Typer()
+
+Many = list[str] | None
+
+
+@app.command()
+def jobs(
+    everything: Annotated[bool, typer.Option("--all", "-a", help="Ended jobs too.")] = False,
+    mine: Annotated[bool, typer.Option("--mine", help="Only your own.")] = False,
+    user: Annotated[
+        Many, typer.Option("--user", "-u", metavar="USER,...", help="Only theirs.")
+    ] = None,
+    queue: Annotated[
+        Many,
+        typer.Option(
+            "--queue",
+            "-q",
+            metavar="QUEUE,...",
+            help="Only in these.",
+            autocompletion=complete_queue,
+        ),
+    ] = None,
+    state: Annotated[
+        Many,
+        typer.Option("--state", "-s", metavar="STATE,...", help="Only in these, ended or not."),
+    ] = None,
+    name: Annotated[Many, typer.Option("--name", metavar="NAME", help="Only of this name.")] = None,
+    tasks: Annotated[bool, typer.Option("--tasks", help="The tasks of arrays too.")] = False,
+    last: Annotated[
+        int | None, typer.Option("--last", "-n", min=1, metavar="N", help="Only the newest N.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List the jobs that wait or run, with where they run or why they wait.
+
+    Examples:
+      ridge jobs
+      ridge jobs --mine --all --last 10
+      ridge jobs --state failed,timeout --json
+    """
+    client = Client()
+    filters = {
+        "active": None if everything or state else True,
+        "user": split_commas(user or []) + ([client.get("/status")["user"]] if mine else []),
+        "queue": split_commas(queue or []),
+        "state": [word.lower() for word in split_commas(state or [])],
+        "name": name,
+        "tasks": tasks,
+    }
+    if last:
+        newest = client.jobs(**filters, newest_first=True, limit=min(last, PAGE_SIZE))
+        found = iter(list(islice(newest, last))[::-1])
+    else:
+        found = client.jobs(**filters)
+    if as_json:
+        print_json(list(found))
+    elif first := next(found, None):
+        print_jobs(chain([first], found))
+    else:
+        note("No jobs." if everything or state else "No jobs wait or run. --all lists ended ones.")

@@ -1,0 +1,18 @@
+"""Let held jobs start."""
+
+import typer
+
+from cli.parameters import JobIds
+from cli.steering import order
+
+app = typer.Typer()
+
+
+@app.command()
+def release(ids: JobIds) -> None:
+    """Let jobs start that were held, by `ridge hold` or by --hold.
+
+    Examples:
+      ridge release 12 13
+    """
+    order(ids, "release")

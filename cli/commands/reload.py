@@ -1,0 +1,21 @@
+"""Have the manager read its configuration again."""
+
+import typer
+
+from cli.client import Client
+from cli.display import note
+
+app = typer.Typer()
+
+
+@app.command()
+def reload() -> None:
+    """Have the manager check config.toml and take it up, with no restart. For administrators.
+
+    If the file has a mistake, the manager says where, and goes on as before.
+
+    Examples:
+      ridge reload
+    """
+    Client().post("/reload")
+    note("The configuration is in force.")

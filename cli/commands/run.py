@@ -1,0 +1,42 @@
+"""Run a command now, as if it ran here."""
+
+from typing import Annotated
+
+import typer
+
+from cli.attach import run_attached
+from cli.client import Client
+from cli.job_options import BATCH_ONLY, Fields, job_options
+from cli.parameters import COMMAND_FOLLOWS, Words
+from cli.shapes import settle
+from cli.submission import command_in, from_here
+from manager.errors import RidgeError
+
+app = typer.Typer()
+
+
+@app.command(context_settings=COMMAND_FOLLOWS)
+@job_options(without=BATCH_ONLY)
+def run(
+    ctx: typer.Context,
+    options: Fields,
+    words: Words = None,
+    terminal: Annotated[
+        bool, typer.Option("--terminal", help="Give the command a terminal, as an editor needs.")
+    ] = False,
+) -> None:
+    """Run a command in the interactive queue, and exit with its code.
+
+    It gets this stdin, stdout and stderr, and the signals sent to ridge. Ctrl-C three times in a
+    row cancels a job that does not heed it.
+
+    Examples:
+      ridge run -- hostname
+      ridge run --gpus 1 -- python check.py
+      ridge run --queue normal --mem 16G -- sort < big.txt > sorted.txt
+    """
+    if not words and "app" not in options:
+        raise RidgeError("there is nothing to run. Give a command, as in: ridge run -- hostname")
+    request = {"queue": "interactive", "command": command_in(ctx, words or [])} | options
+    client = Client()
+    raise typer.Exit(run_attached(client, settle(client, from_here(request)), terminal))

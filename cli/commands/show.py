@@ -1,0 +1,111 @@
+"""Show a job, and what has happened to it."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+import typer
+
+from cli.client import Client, job_path
+from cli.display import local_time, print_fields, print_json, print_table
+from cli.job_table import Job, label, resources, task_counts
+from cli.parameters import JobId, Json
+from manager.errors import Forbidden
+from manager.units import format_duration, format_memory
+
+app = typer.Typer()
+
+Field = tuple[str, object]
+
+
+@app.command()
+def show(job: JobId, as_json: Json = False) -> None:
+    """Show what a job asked for, where it stands, what it used, and its history.
+
+    Examples:
+      ridge show 12
+      ridge show 14_3 --json
+    """
+    client = Client()
+    found = client.get(job_path(job))
+    if as_json:
+        print_json(found)
+        return
+    try:
+        request = client.get(job_path(job, "request"))
+    except Forbidden:
+        request = {}
+    print_fields([*_standing(found), *_times(found), *_work(found, request), *_findings(found)])
+    print()
+    print_table(
+        ("TIME", "QUEUE", "STATE", "WHAT HAPPENED"),
+        (
+            [local_time(entry["at"]), entry["queue"], entry["state"], entry["message"]]
+            for entry in client.get(job_path(job, "history"))
+        ),
+        cut=False,
+    )
+
+
+def _standing(job: Job) -> Iterator[Field]:
+    yield "job", label(job)
+    yield "name", job["name"]
+    yield "user", f"{job['user']} ({job['group']})"
+    yield "queue", job["queue"]
+    yield "state", job["state"]
+    yield "reason", job["reason"]
+    yield "exit code", job["exit_code"]
+    yield "restarts", job["restarts"] or None
+    yield "resources", resources(job)
+    yield "hosts", ",".join(job["hosts"])
+    if job["tasks"]:
+        yield "tasks", task_counts(job)
+
+
+def _times(job: Job) -> Iterator[Field]:
+    yield "submitted", local_time(job["submitted_at"])
+    if likely := local_time(job["estimated_start"]):
+        latest = local_time(job.get("estimated_start_by_limits"))
+        by_limits = f"; {latest} if all jobs run to their limits" if latest else ""
+        yield "starts", f"about {likely}{by_limits} (as of {local_time(job.get('estimated_at'))})"
+    yield "started", local_time(job["started_at"])
+    yield "ended", local_time(job["ended_at"])
+    yield "run time", job["started_at"] and format_duration(job["run_time_s"])
+    yield "time limit", job["time_limit_s"] and format_duration(job["time_limit_s"])
+    yield "head start", format_duration(job["head_start_s"]) if job["head_start_s"] else None
+
+
+def _work(job: Job, request: dict[str, Any]) -> Iterator[Field]:
+    script = ["(script)"] if request.get("script") else []
+    yield "command", " ".join([*script, *map(shlex.quote, request.get("command", []))])
+    for key in ("app", "template", "image"):
+        yield key, request.get(key)
+    for key in ("directory", "output", "error"):
+        yield key, job[key]
+
+
+def _findings(job: Job) -> Iterator[Field]:
+    if used := job["used"]:
+        parts = [
+            spell(used[key])
+            for key, spell in (
+                ("cpu_s", lambda seconds: f"{format_duration(seconds)} of CPU time"),
+                ("peak_memory_mib", lambda mib: f"{format_memory(mib)} of memory at most"),
+                ("gpu_utilization", lambda share: f"{share:.0%} of its GPUs' time"),
+            )
+            if used[key] is not None
+        ]
+        yield "used", ", ".join(parts)
+    yield from _flattened("", job["details"])
+    yield from _flattened("label", job["labels"])
+
+
+def _flattened(name: str, value: object) -> Iterator[Field]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _flattened(f"{name} {key.replace('_', ' ')}".strip(), inner)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _flattened(name, inner)
+    else:
+        yield name, value

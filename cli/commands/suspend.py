@@ -1,0 +1,18 @@
+"""Pause running jobs in memory."""
+
+import typer
+
+from cli.parameters import JobIds
+from cli.steering import order
+
+app = typer.Typer()
+
+
+@app.command()
+def suspend(ids: JobIds) -> None:
+    """Pause running jobs until `ridge resume`. They give up their cores, but keep memory and GPUs.
+
+    Examples:
+      ridge suspend 12
+    """
+    order(ids, "suspend")

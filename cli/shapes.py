@@ -1,0 +1,55 @@
+"""Asks when a job would start, and which of several shapes would finish first."""
+
+from typing import Any
+
+from cli.client import Client
+from cli.display import local_time, note, print_table
+from cli.job_options import Fields
+from manager.units import format_duration, format_memory
+
+_HEADINGS = ("SHAPE", "STARTS", "AT THE LATEST", "FINISHES", "NOTE")
+
+
+def preview(client: Client, request: Fields) -> dict[str, Any]:
+    """Takes `shapes` and `max_nodes` out of `request`: they are choices, not part of a job."""
+    choices = {key: request.pop(key) for key in ("shapes", "max_nodes") if key in request}
+    answer: dict[str, Any] = client.post("/foresight/preview", {"request": request, **choices})
+    return answer
+
+
+def settle(client: Client, request: Fields) -> Fields:
+    """`request` in its best shape, if it leaves a choice."""
+    if not request.keys() & {"shapes", "max_nodes"}:
+        return request
+    answer = preview(client, request)
+    best = answer["choices"][answer["best"]]
+    finish = f", to finish about {local_time(best['finish'])}" if best["finish"] else ""
+    note(f"Chose {_describe(best['shape'])}{finish}.")
+    return request | dict(best["shape"])
+
+
+def print_preview(answer: dict[str, Any]) -> None:
+    choices = answer["choices"]
+    rows = [
+        [
+            _describe(choice["shape"]),
+            *(local_time(choice[key]) for key in ("start", "start_by_limits", "finish")),
+            choice["problem"] or (len(choices) > 1 and place == answer["best"] and "best") or None,
+        ]
+        for place, choice in enumerate(choices)
+    ]
+    print_table(_HEADINGS, rows)
+
+
+def _describe(shape: Fields) -> str:
+    """In the words of --shape."""
+    spellings = {
+        "memory_mib": lambda mib: f"mem={format_memory(mib)}",
+        "time_limit_s": lambda seconds: f"time={format_duration(seconds)}",
+    }
+    parts = [
+        spellings[field](value) if field in spellings else f"{field}={value}"
+        for field, value in shape.items()
+        if value is not None
+    ]
+    return ",".join(parts) or "as given"

@@ -1,0 +1,31 @@
+"""Does one thing to several jobs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import typer
+
+from cli.client import Client, Unreachable, job_path, job_ref
+from cli.display import note
+from manager.errors import RidgeError, Unauthenticated
+
+
+def order(ids: list[str], action: str, body: Any = None) -> None:
+    for_each(ids, lambda client, ref: client.post(job_path(ref, action), body))
+
+
+def for_each(ids: list[str], act: Callable[[Client, str], object]) -> None:
+    """A job that refuses gets its line and a failing exit code, but does not spare the others."""
+    refs = dict.fromkeys(job_ref(ref) for text in ids for ref in text.split(","))
+    client = Client()
+    refused = False
+    for ref in refs:
+        try:
+            act(client, ref)
+        except (Unreachable, Unauthenticated):
+            raise
+        except RidgeError as error:
+            note(f"error: {error}")
+            refused = True
+    if refused:
+        raise typer.Exit(1)

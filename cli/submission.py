@@ -1,0 +1,117 @@
+"""Turns what was typed into a job request, with this directory and this environment."""
+
+import os
+import re
+import shutil
+from typing import Any
+
+import typer
+
+from cli.client import Client
+from cli.display import warn
+from cli.job_options import Fields, merged
+from cli.menu import typed_words
+from cli.shapes import settle
+from cli.values import read_file
+from manager.errors import RidgeError
+
+MAX_SCRIPT_BYTES = 4 * 2**20
+_LONE_UNIT = r"(?i)[kmgt]i?b?|[smhd]|(sec|second|min|minute|hour|day)s?"
+
+
+def command_in(ctx: typer.Context, words: list[str]) -> list[str]:
+    """The command to run. The `--` before it may be left out."""
+    if words and not _follows_dashes(ctx, words):
+        _refuse_lone_unit(ctx, words)
+        if "--" in words and not shutil.which(words[0]):
+            raise RidgeError(f"{words[0]!r} belongs to no option. Remove it, or put it after --.")
+    return words
+
+
+def batch_request(ctx: typer.Context, words: list[str], options: Fields) -> Fields:
+    """The request for `SCRIPT [ARGUMENTS]`, `-- COMMAND`, or a script on stdin."""
+    if "app" in options or (words and _follows_dashes(ctx, words)):
+        return from_here(options | {"command": command_in(ctx, words)})
+    if not words and os.isatty(0):
+        raise RidgeError("there is nothing to run. Give a script, or a command after --.")
+    path, *arguments = words or ["-"]
+    if path != "-" and not os.path.exists(path):
+        _refuse_lone_unit(ctx, words)
+        hint = "Check the path."
+        if shutil.which(path.partition(" ")[0]):
+            hint = f"To run a command, put -- before it: ridge submit -- {path}"
+        raise RidgeError(f"there is no script {path!r}. {hint}")
+    if arguments[:1] == ["--"]:
+        del arguments[0]
+    else:
+        _warn_of_late_options(ctx, arguments)
+    script = _script(path)
+    if "after" in options:
+        script.pop("after", None)
+    if "clean_environment" in options:
+        script.pop("environment", None)
+    # A script for Slurm has chosen what it inherits, by --export.
+    script["clean_environment"] = "environment" in script
+    return from_here(merged(script, options) | {"command": arguments})
+
+
+def from_here(request: Fields) -> Fields:
+    """`request`, to start in this directory and with this environment unless it says otherwise."""
+    request = dict(request)
+    inherited = {} if request.pop("clean_environment", False) else inherited_environment()
+    request["environment"] = inherited | request.get("environment", {})
+    if "directory" not in request:
+        try:
+            request["directory"] = os.getcwd()
+        except FileNotFoundError:
+            raise RidgeError("this directory has been removed. Change to another.") from None
+    return request
+
+
+def inherited_environment() -> dict[str, str]:
+    """Ours, without the token: the job gets one of its own, and ours must not be stored."""
+    variables = {}
+    for name, value in os.environ.items():
+        if re.search("[\udc80-\udcff]", name + value):
+            warn(f"the variable {name} is not UTF-8, so the job does not get it.")
+        elif name and name != "RIDGE_TOKEN":
+            variables[name] = value
+    return variables
+
+
+def submit(client: Client, request: Fields) -> dict[str, Any]:
+    job = client.submit(settle(client, request))
+    for warning in job["warnings"]:
+        warn(warning)
+    return job
+
+
+def _script(path: str) -> Fields:
+    from cli.slurm.submission import script_fields
+
+    data = read_file(path, MAX_SCRIPT_BYTES, "script")
+    if data.startswith(b"\x7fELF"):
+        raise RidgeError(f"{path} is a program, not a script. Run it with: ridge submit -- {path}")
+    fields: Fields
+    fields, warnings = script_fields(data, path)
+    for warning in warnings:
+        warn(warning)
+    return fields if path == "-" else {"name": os.path.basename(path)} | fields
+
+
+def _follows_dashes(ctx: typer.Context, words: list[str]) -> bool:
+    return typed_words(ctx)[: -len(words)][-1:] == ["--"]
+
+
+def _refuse_lone_unit(ctx: typer.Context, words: list[str]) -> None:
+    """In `--mem 4 G`, the shell has made a word of the unit."""
+    before = typed_words(ctx)[: -len(words)]
+    if before and before[-1][-1:].isdigit() and re.fullmatch(_LONE_UNIT, words[0]):
+        option = " ".join(before[-1:] if before[-1].startswith("-") else before[-2:])
+        raise RidgeError(f"{option} {words[0]} has a space in it. Write {option}{words[0]}.")
+
+
+def _warn_of_late_options(ctx: typer.Context, arguments: list[str]) -> None:
+    ours = {name for option in ctx.command.params for name in option.opts if name.startswith("--")}
+    if late := [word for word in arguments if word.partition("=")[0] in ours]:
+        warn(f"{late[0]} goes to the script, as it comes after it. Options for ridge come first.")

@@ -1,0 +1,127 @@
+"""Reads the values of options as people type them."""
+
+import re
+from datetime import date, datetime, time, timedelta
+from pathlib import Path
+
+from manager.errors import RidgeError, did_you_mean
+from manager.units import parse_duration, parse_memory
+
+MAX_SWEEP_BYTES = 12 * 2**20  # as JSON it still fits in a request
+_NO_LIMIT = ("none", "unlimited", "infinite", "-1")
+
+
+def parse_time_limit(text: str) -> float | None:
+    """Seconds. Zero means no limit, as it does in Slurm."""
+    return None if text.strip().lower() in _NO_LIMIT else parse_duration(text) or None
+
+
+def parse_memory_request(text: str) -> int:
+    if not (mib := parse_memory(text)):
+        raise RidgeError("no job runs in no memory. For all of a node's, give --exclusive.")
+    return mib
+
+
+def parse_gpus(text: str) -> dict[str, int | str]:
+    """The fields that `2`, `a100:2` or `a100` stands for."""
+    match = re.fullmatch(r"([0-9]{1,9})|(\w[^:\s]*?)(?::([0-9]{1,9}))?", text.strip())
+    if not match or re.fullmatch(r"[0-9.]+", match[2] or ""):
+        raise RidgeError(f"{text!r} is not a number of GPUs. Try 2, or a100:2 for one model.")
+    count, model, of_model = match.groups()
+    return {"gpus": int(of_model or 1), "gpu_model": model} if model else {"gpus": int(count)}
+
+
+def parse_moment(text: str) -> str:
+    """ISO 8601 for `2h` from now, the next `16:00`, `tomorrow`, or a date with or without time."""
+    word, now = text.strip().lower(), datetime.now()
+    try:
+        if word == "now":
+            moment = now
+        elif word == "tomorrow":
+            moment = datetime.combine(date.today() + timedelta(days=1), time())
+        elif re.fullmatch(r"[0-9]{1,2}(:[0-9]{2}){1,2}", word):
+            moment = datetime.combine(date.today(), time.fromisoformat(_padded(word)))
+            moment += timedelta(days=moment < now)
+        elif re.match(r"[0-9]{4}-", word):
+            moment = datetime.fromisoformat(word.upper())
+        else:
+            delay = parse_duration(word.removeprefix("now").removeprefix("+"))
+            moment = now.astimezone() + timedelta(seconds=delay)
+        return moment.astimezone().isoformat()
+    except (ValueError, OverflowError, RidgeError):
+        hint = "Try 2h (from now), 16:00, tomorrow or 2030-01-31T08:00."
+        raise RidgeError(f"{text!r} is not a time. {hint}") from None
+
+
+def _padded(clock: str) -> str:
+    return ":".join(part.zfill(2) for part in clock.split(":"))
+
+
+def parse_pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise RidgeError(f"{text!r} is not of the form NAME=VALUE.")
+    return name, value
+
+
+def parse_count_of(text: str) -> tuple[str, int]:
+    name, count = parse_pair(text)
+    if not re.fullmatch(r"[0-9]{1,9}", count):
+        raise RidgeError(f"{count!r} is not a whole number. Try {name}=1.")
+    return name, int(count)
+
+
+def split_commas(texts: list[str]) -> list[str]:
+    """The items of an option that may be repeated, given as `a,b`, or both."""
+    return [item.strip() for text in texts for item in text.split(",") if item.strip()]
+
+
+def read_file(path: str, limit: int, what: str) -> bytes:
+    """`-` is stdin. Reading stops at the limit, so an endless file is refused at once."""
+    try:
+        with open(0 if path == "-" else Path(path), "rb", closefd=path != "-") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise RidgeError(f"cannot read the {what} {path}: {error.strerror}.") from None
+    if len(data) > limit:
+        raise RidgeError(f"the {what} {path} is larger than {limit // 2**20} MiB. Split it up.")
+    return data
+
+
+def read_sweep(path: str) -> list[str]:
+    """The lines that are not blank, without the spaces around them."""
+    try:
+        text = read_file(path, MAX_SWEEP_BYTES, "sweep file").decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise RidgeError(f"line {line} of {path} is not UTF-8. Save the file as UTF-8.") from None
+    lines = [line.strip() for line in re.split(r"[\r\n]", text) if line.strip()]
+    if not lines:
+        raise RidgeError(f"{path} is empty. Give it one line for each task.")
+    return lines
+
+
+def parse_nodes(text: str) -> dict[str, int]:
+    """The fields that `4`, or the range `2-8`, stands for."""
+    match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", text.strip())
+    if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]):
+        raise RidgeError(f"{text!r} is not a number of nodes. Try 2, or a range such as 2-8.")
+    least, most = int(match[1]), int(match[2] or match[1])
+    return {"nodes": least} | ({"max_nodes": most} if most > least else {})
+
+
+def parse_shape(text: str) -> dict[str, float | None]:
+    """The fields that `nodes=4,time=2h` stands for."""
+    shape: dict[str, float | None] = {}
+    for item in text.split(","):
+        name, value = parse_pair(item.strip())
+        if name == "time":
+            shape["time_limit_s"] = parse_time_limit(value)
+        elif name == "mem":
+            shape["memory_mib"] = parse_memory_request(value)
+        elif name in ("nodes", "cpus", "gpus"):
+            shape[name] = parse_count_of(item)[1]
+        else:
+            hint = did_you_mean(name, ("nodes", "cpus", "gpus", "mem", "time"))
+            raise RidgeError(f"a shape has no {name!r}. {hint}")
+    return shape
