@@ -1,0 +1,25 @@
+"""List the cluster's base images."""
+
+import typer
+
+from cli.client import Client
+from cli.display import note, print_json, print_table
+from cli.parameters import Json
+
+app = typer.Typer()
+
+
+@app.command()
+def images(as_json: Json = False) -> None:
+    """List the images that a job can run in by name, and a root application be built on.
+
+    Examples:
+      ridge images
+    """
+    found = Client().get("/images")
+    if as_json:
+        print_json(found)
+    elif found:
+        print_table(["NAME", "IMAGE"], [[image["name"], image["image"]] for image in found])
+    else:
+        note("There are no base images. An administrator lists them under [apps.images].")

@@ -1,0 +1,30 @@
+"""End the login, and revoke its token."""
+
+import typer
+
+from cli.address import find_manager, store_token
+from cli.client import Client, Unreachable
+from cli.display import note, warn
+from manager.errors import RidgeError, Unauthenticated
+
+app = typer.Typer()
+
+
+@app.command()
+def logout() -> None:
+    """Revoke the token in use, and forget it.
+
+    Examples:
+      ridge logout
+    """
+    address = find_manager()
+    if address.token is None:
+        raise RidgeError("you are not logged in, so there is nothing to end.")
+    try:
+        Client(address).post("/logout")
+    except Unauthenticated:
+        pass  # It had expired or been revoked already.
+    except Unreachable:
+        warn(f"{address.url} is not reachable, so the token stays good until it expires.")
+    store_token(address.url, None)
+    note(f"Logged out of {address.url}.")

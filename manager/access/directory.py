@@ -1,0 +1,107 @@
+"""Where users and groups come from, and a memory of what was found there."""
+
+import asyncio
+import logging
+import pwd
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, Protocol
+
+from manager.account import Account, system_account
+from manager.errors import Unavailable
+
+log = logging.getLogger(__name__)
+
+# While the directory is down, those it vouched for this recently can go on working.
+OUTAGE_GRACE_S = 3600
+MAX_REMEMBERED = 100_000
+THREADS = 4
+
+
+class Directory(Protocol):
+    """Every method blocks, and raises `Unavailable` when the service behind it is down."""
+
+    def find(self, user: str | int) -> Account | None:
+        """By name or by uid."""
+
+    def check_password(self, name: str, password: str) -> bool: ...
+
+
+class SystemDirectory:
+    """The accounts of the manager's host, through NSS and PAM."""
+
+    def __init__(self, pam_service: str) -> None:
+        self._pam_service = pam_service
+
+    def find(self, user: str | int) -> Account | None:
+        try:
+            entry = pwd.getpwuid(user) if isinstance(user, int) else pwd.getpwnam(user)
+        except KeyError:
+            return None
+        return system_account(entry.pw_uid)
+
+    def check_password(self, name: str, password: str) -> bool:
+        try:
+            import pamela  # it loads libpam, which a host need not have
+        except (OSError, AttributeError):
+            raise Unavailable(
+                "PAM is not installed on the manager's host. Run `ridge token create` there."
+            ) from None
+        try:
+            # Establishing credentials could change the groups of the manager's own process.
+            pamela.authenticate(name, password, self._pam_service, resetcred=0)
+        except pamela.PAMError:
+            return False
+        return True
+
+
+class _Answer(NamedTuple):
+    account: Account | None
+    given_at: float
+    asked_at: float
+
+
+class Accounts:
+    """Keeps the directory off the path of most requests, and off the event loop."""
+
+    def __init__(self, directory: Directory, cache_s: float) -> None:
+        self._directory = directory
+        self._cache_s = cache_s
+        self._answers: dict[str | int, _Answer] = {}
+        self._asking: dict[str | int, asyncio.Task[Account | None]] = {}
+        # Pools of their own: a hanging directory must not hold up the store's threads, nor a
+        # flood of slow logins the users who have already logged in.
+        self._lookups = ThreadPoolExecutor(THREADS, "lookup")
+        self._logins = ThreadPoolExecutor(THREADS, "login")
+
+    async def find(self, user: str | int) -> Account | None:
+        known = self._answers.get(user)
+        if known and time.monotonic() - known.asked_at < self._cache_s:
+            return known.account
+        if user not in self._asking:
+            self._asking[user] = asyncio.create_task(self._ask(user, known))
+        return await asyncio.shield(self._asking[user])
+
+    async def _ask(self, user: str | int, known: _Answer | None) -> Account | None:
+        loop = asyncio.get_running_loop()
+        try:
+            account = await loop.run_in_executor(self._lookups, self._directory.find, user)
+        except Unavailable as error:
+            now = time.monotonic()
+            if not (known and known.account) or now - known.given_at > OUTAGE_GRACE_S:
+                raise
+            log.warning("going by what is remembered of %s: %s", user, error)
+            self._answers[user] = known._replace(asked_at=now)
+            return known.account
+        finally:
+            del self._asking[user]
+        if len(self._answers) >= MAX_REMEMBERED:
+            self._answers.clear()
+        now = time.monotonic()
+        self._answers[user] = _Answer(account, now, now)
+        return account
+
+    async def check_password(self, name: str, password: str) -> bool:
+        return await asyncio.get_running_loop().run_in_executor(
+            self._logins, self._directory.check_password, name, password
+        )

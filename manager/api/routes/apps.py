@@ -1,0 +1,152 @@
+"""Applications: building, listing, publishing and removing them."""
+
+import asyncio
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Request
+from pydantic import Base64Bytes, ValidationError
+
+from manager.account import Caller
+from manager.api.context import Service, Who
+from manager.api.uploads import bounded
+from manager.apps.applications import Applications
+from manager.apps.builds import Wishes
+from manager.apps.catalog import App, manifest_of
+from manager.apps.manifest import Kind
+from manager.apps.source import MAX_SOURCE_BYTES, Source
+from manager.errors import RidgeError
+from manager.problems import explain
+from manager.spec import Body, JobRequest, Name, Text
+from manager.store.tables.apps import BuildRow
+from manager.views import View
+
+router = APIRouter(tags=["applications"])
+
+MAX_UPLOAD_BYTES = MAX_SOURCE_BYTES * 3 // 2  # Base64 adds a third, and names the rest
+
+
+class Upload(Body):
+    files: dict[Text, Base64Bytes]
+    """The content of each file by its relative path, `app.toml` among them."""
+    executables: list[Text] = []
+    environment: dict[Text, Text] = {}
+    """For the build's job. A root application's set-up gets none of it."""
+    queue: Name | None = None
+    force: bool = False
+    """Build even what has been built before."""
+
+
+class Publication(Body):
+    group: Name | None
+    """Null makes the application private again."""
+
+
+class Build(View):
+    id: str
+    state: Literal["building", "ready", "failed"]
+    job_id: int | None
+    """The job that builds it, or that built the same content before. Its output is the log."""
+    created_at: datetime
+    image: str | None
+    error: str | None
+
+
+class Application(View):
+    owner: str
+    name: str
+    kind: Kind
+    description: str
+    group: str | None
+    """Who it is published to."""
+    runnable: bool
+    """Whether any build is ready. Jobs get the newest that is."""
+    test: list[str]
+    """Arguments for a short trial."""
+    last_build: Build | None
+    """Shown only to its owner and to administrators."""
+
+
+class Published(Application):
+    warnings: list[str]
+
+
+async def _applications(manager: Service) -> Applications:
+    return manager.extension(Applications)
+
+
+Keeper = Annotated[Applications, Depends(_applications)]
+
+
+async def _named(owner: str, name: str, caller: Who, keeper: Keeper) -> App:
+    return await keeper.find(name if owner == caller.account.name else f"{owner}/{name}", caller)
+
+
+Named = Annotated[App, Depends(_named)]
+
+
+def _build_view(build: BuildRow) -> Build:
+    created_at = datetime.fromtimestamp(build.created_at, UTC)
+    return Build.model_validate(build.model_dump() | {"created_at": created_at})
+
+
+def _view(app: App, caller: Caller) -> Application:
+    ready = app.ready()
+    manifest = manifest_of(ready[0] if ready else app.builds[-1])
+    return Application(
+        **manifest.model_dump(include={"name", "kind", "description", "test"}),
+        owner=app.row.owner,
+        group=app.row.group,
+        runnable=bool(ready),
+        last_build=_build_view(app.builds[-1]) if caller.owns(app.row.owner) else None,
+    )
+
+
+def _parsed(body: bytes) -> tuple[Source, Wishes]:
+    try:
+        upload = Upload.model_validate_json(body)
+        JobRequest(command=["sh"], environment=upload.environment)
+    except ValidationError as error:
+        raise RidgeError(explain(error.errors(include_input=False), Upload)) from None
+    wishes = Wishes(upload.environment, upload.queue, upload.force)
+    return Source(upload.files, upload.executables), wishes
+
+
+_UPLOAD = {
+    "required": True,
+    "content": {"application/json": {"schema": Upload.model_json_schema()}},
+}
+
+
+# The body is read here, not by FastAPI, so that it is bounded and comes only from a known user.
+@router.put("/apps", openapi_extra={"requestBody": _UPLOAD})
+async def build_application(request: Request, caller: Who, keeper: Keeper) -> Build:
+    """Build the caller's application that `app.toml` names. A cache hit is `ready` at once."""
+    body = b"".join([block async for block in bounded(request, MAX_UPLOAD_BYTES)])
+    source, wishes = await asyncio.to_thread(_parsed, body)
+    return _build_view(await keeper.build(source, caller, wishes))
+
+
+@router.get("/apps")
+async def list_applications(caller: Who, keeper: Keeper) -> list[Application]:
+    """Your own, and those published to your groups. Run one with `app` in `POST /jobs`."""
+    return [_view(app, caller) for app in keeper.catalog.open_to(caller)]
+
+
+@router.get("/apps/{owner}/{name}")
+async def show_application(app: Named, caller: Who) -> Application:
+    return _view(app, caller)
+
+
+@router.patch("/apps/{owner}/{name}")
+async def publish_application(
+    app: Named, publication: Publication, caller: Who, keeper: Keeper
+) -> Published:
+    warnings = await keeper.publish(app, publication.group, caller)
+    return Published(warnings=warnings, **dict(_view(app, caller)))
+
+
+@router.delete("/apps/{owner}/{name}", status_code=204)
+async def remove_application(app: Named, caller: Who, keeper: Keeper) -> None:
+    """Remove it with all its builds and environments. Its images stay in the registry."""
+    await keeper.remove(app, caller)

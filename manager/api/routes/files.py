@@ -1,0 +1,68 @@
+"""The caller's files on shared storage, with the caller's rights and no others."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request
+from fastapi.responses import StreamingResponse
+
+from manager.access.files import Entry, UserFiles
+from manager.api.context import Service, Who
+from manager.api.uploads import bounded
+from manager.spec import FilePath
+from manager.views import View
+
+router = APIRouter(tags=["files"])
+
+_BYTES = {
+    "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+}
+
+Where = Annotated[FilePath, Query(description="Absolute, or relative to the user's home.")]
+
+
+class Stored(View):
+    path: str
+    """Absolute."""
+
+
+async def _files(manager: Service, caller: Who) -> UserFiles:
+    return UserFiles(manager.backend, caller.account)
+
+
+Files = Annotated[UserFiles, Depends(_files)]
+
+
+@router.put("/files", status_code=201, openapi_extra={"requestBody": _BYTES})
+async def upload_file(path: Where, request: Request, files: Files, manager: Service) -> Stored:
+    """Create or replace a file, and the folders above it. Only its owner can read it."""
+    await files.write(path, bounded(request, manager.settings.apps.max_upload * 2**20))
+    return Stored(path=files.resolve(path))
+
+
+@router.get("/files", response_class=StreamingResponse, responses={200: _BYTES})
+async def download_file(path: Where, files: Files) -> StreamingResponse:
+    blocks = files.read(path)
+    first = await anext(blocks, b"")  # so that a refusal comes before the status line
+
+    async def content() -> AsyncIterator[bytes]:
+        async with contextlib.aclosing(blocks):
+            yield first
+            async for block in blocks:
+                yield block
+
+    # A browser must never show a user's file as a page of ours.
+    headers = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
+    return StreamingResponse(content(), media_type="application/octet-stream", headers=headers)
+
+
+@router.delete("/files", status_code=204)
+async def remove_file(path: Where, files: Files) -> None:
+    """Remove a file, or a folder that is empty."""
+    await files.remove(path)
+
+
+@router.get("/folders")
+async def list_folder(files: Files, path: Where = ".") -> list[Entry]:
+    return await files.entries(path)

@@ -1,0 +1,99 @@
+"""Templates, the requests for them, and the base images."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends
+from pydantic import Field
+
+from manager.api.context import Admin, Service, Who
+from manager.apps.manifest import ShortName
+from manager.apps.template import Allowance, Template
+from manager.apps.templates import TemplateRequest, Templates
+from manager.errors import RidgeError
+from manager.spec import Body
+from manager.views import View
+
+router = APIRouter(tags=["templates"])
+
+Remark = Annotated[str, Field(max_length=2000)]
+
+
+class ListedTemplate(Template):
+    usable: bool
+    """Whether the caller may use it."""
+
+
+class Ask(Body):
+    template: ShortName
+    reason: Remark = ""
+    allowance: Allowance | None = None
+    """Give this to ask for a new template, and leave it out to ask for the use of one."""
+
+
+class Decision(Body):
+    answer: Remark = ""
+
+
+class Image(View):
+    name: str
+    image: str
+
+
+async def _templates(manager: Service) -> Templates:
+    return manager.extension(Templates)
+
+
+Keeper = Annotated[Templates, Depends(_templates)]
+
+
+@router.get("/images")
+async def list_images(_: Who, manager: Service) -> list[Image]:
+    """The base images. A job can run in one, and a root application be built on one."""
+    return [Image(name=n, image=image) for n, image in sorted(manager.settings.apps.images.items())]
+
+
+@router.get("/templates")
+async def list_templates(caller: Who, keeper: Keeper) -> list[ListedTemplate]:
+    return [
+        ListedTemplate(usable=template.admits(caller), **template.model_dump())
+        for _, template in sorted(keeper.templates.items())
+    ]
+
+
+@router.put("/templates/{name}")
+async def set_template(name: str, template: Template, _: Admin, keeper: Keeper) -> Template:
+    """Create or replace a template. Jobs that were already accepted stay as they are."""
+    if template.name != name:
+        raise RidgeError(f"the body names {template.name}. Send it to /templates/{template.name}.")
+    await keeper.set(template)
+    return template
+
+
+@router.delete("/templates/{name}", status_code=204)
+async def remove_template(name: str, _: Admin, keeper: Keeper) -> None:
+    await keeper.remove(name)
+
+
+@router.get("/template-requests")
+async def list_template_requests(caller: Who, keeper: Keeper) -> list[TemplateRequest]:
+    """Your requests. An administrator sees everyone's."""
+    return [request for _, request in sorted(keeper.requests.items()) if caller.owns(request.user)]
+
+
+@router.post("/template-requests", status_code=201)
+async def request_template(ask: Ask, caller: Who, keeper: Keeper) -> TemplateRequest:
+    return await keeper.ask(caller, ask.template, ask.reason, ask.allowance)
+
+
+@router.post("/template-requests/{number}/approve")
+async def approve_template_request(
+    number: int, admin: Admin, keeper: Keeper, decision: Decision | None = None
+) -> TemplateRequest:
+    return await keeper.decide(number, True, admin, decision.answer if decision else "")
+
+
+@router.post("/template-requests/{number}/deny")
+async def deny_template_request(
+    number: int, admin: Admin, keeper: Keeper, decision: Decision | None = None
+) -> TemplateRequest:
+    return await keeper.decide(number, False, admin, decision.answer if decision else "")

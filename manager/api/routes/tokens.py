@@ -1,0 +1,151 @@
+"""Logging in and out, and the tokens that this gives."""
+
+import logging
+import time
+from datetime import UTC, datetime
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request
+from pydantic import Field
+
+from manager.access.gate import Gate, Identity
+from manager.api.context import Service, Who
+from manager.errors import Conflict, Forbidden, NotFound, RidgeError
+from manager.spec import Body, Name, Seconds, Text
+from manager.store.tables.access import TokenRow
+from manager.units import format_duration
+from manager.views import View
+
+log = logging.getLogger(__name__)
+router = APIRouter(tags=["access"])
+
+
+class Login(Body):
+    user: Name
+    password: Annotated[Text, Field(min_length=1, max_length=1024)]
+
+
+class TokenRequest(Body):
+    name: Name = "token"
+    """What it is for, so that you know it again in the list."""
+    lifetime_s: Seconds | None = None
+    user: Name | None = None
+    """An administrator may make a token for another user."""
+    portal_for: Annotated[list[Name], Field(min_length=1, max_length=64)] | None = None
+    """An administrator may make a portal's token, which acts for the members of these groups."""
+
+
+class Token(View):
+    id: str
+    name: str
+    user: str
+    portal_for: list[str] | None
+    created_at: datetime
+    expires_at: datetime
+    """Unless it is used before then, which renews it."""
+
+
+class NewToken(Token):
+    token: str
+    """The secret. It is not kept, and so is never shown again."""
+
+
+class Me(View):
+    user: str
+    groups: list[str]
+    home: str
+    admin: bool
+
+
+async def _gate(manager: Service) -> Gate:
+    return manager.extension(Gate)
+
+
+TheGate = Annotated[Gate, Depends(_gate)]
+
+
+async def _in_person(request: Request, gate: TheGate, _: Who) -> Identity:
+    """A job or a portal that could make tokens could outlast its own."""
+    identity = await gate.identity(request)
+    if identity.proof in ("job", "portal"):
+        raise Forbidden(f"a {identity.proof} cannot manage tokens. Log in as yourself.")
+    return identity
+
+
+InPerson = Annotated[Identity, Depends(_in_person)]
+
+
+def _view(gate: Gate, row: TokenRow) -> Token:
+    return Token(
+        id=row.id,
+        name=row.name,
+        user=row.user,
+        portal_for=row.portal_for,
+        created_at=datetime.fromtimestamp(row.created_at, UTC),
+        expires_at=datetime.fromtimestamp(gate.tokens.expiry(row), UTC),
+    )
+
+
+@router.post("/login", status_code=201)
+async def log_in(login: Login, request: Request, gate: TheGate, manager: Service) -> NewToken:
+    """Trade a password for a token."""
+    peer = request.scope["state"].get("peer_uid")
+    address = request.client.host if request.client else f"the socket's uid {peer}"
+    account = await gate.log_in(login.user, login.password, address)
+    ends_at = time.time() + manager.settings.access.token_lifetime
+    secret, row = await gate.tokens.issue(account, f"login from {address}", ends_at)
+    return NewToken(token=secret, **dict(_view(gate, row)))
+
+
+@router.post("/logout", status_code=204)
+async def log_out(identity: InPerson, gate: TheGate) -> None:
+    """Revoke the token that this request carries."""
+    if identity.token is None:
+        raise Conflict("the manager knows you by its socket, so there is no login to end.")
+    await gate.tokens.revoke([identity.token])
+
+
+@router.get("/me")
+async def who_am_i(caller: Who) -> Me:
+    account = caller.account
+    return Me(user=account.name, groups=account.group_names, home=account.home, admin=caller.admin)
+
+
+@router.get("/tokens")
+async def list_tokens(identity: InPerson, gate: TheGate) -> list[Token]:
+    """Your tokens. An administrator sees everyone's."""
+    return [_view(gate, row) for row in gate.tokens.live() if identity.caller.owns(row.user)]
+
+
+@router.post("/tokens", status_code=201)
+async def create_token(
+    wanted: TokenRequest, identity: InPerson, gate: TheGate, manager: Service
+) -> NewToken:
+    caller, longest = identity.caller, manager.settings.access.token_lifetime
+    if not caller.admin and (
+        wanted.portal_for or not caller.owns(wanted.user or caller.account.name)
+    ):
+        raise Forbidden("only an administrator may make tokens for others. Ask one of them.")
+    if wanted.portal_for and wanted.user:
+        raise RidgeError("a token is for a user or for a portal. Name only one of them.")
+    lifetime_s = wanted.lifetime_s or longest
+    if lifetime_s > longest and not wanted.portal_for:
+        raise RidgeError(f"a token lasts {format_duration(longest)} at most. Ask for less.")
+    ends_at = time.time() + lifetime_s
+    if identity.token and not caller.admin:
+        ends_at = min(ends_at, identity.token.ends_at)  # or a stolen token could live for ever
+    account = await gate.account(wanted.user) if wanted.user else caller.account
+    secret, row = await gate.tokens.issue(account, wanted.name, ends_at, wanted.portal_for)
+    holder = f"a portal for {', '.join(row.portal_for)}" if row.portal_for else row.user
+    log.info("%s made the token %s for %s", caller.account.name, row.id, holder)
+    return NewToken(token=secret, **dict(_view(gate, row)))
+
+
+@router.delete("/tokens/{token_id}", status_code=204)
+async def revoke_token(token_id: str, identity: InPerson, gate: TheGate) -> None:
+    caller = identity.caller
+    rows = [row for row in gate.tokens.live() if row.id == token_id and caller.owns(row.user)]
+    if not rows:
+        raise NotFound(f"you have no token {token_id[:40]!r}. See `ridge token list`.")
+    await gate.tokens.revoke(rows)
+    log.info("%s revoked the token %s", caller.account.name, token_id)

@@ -1,0 +1,1 @@
+"""Simple, user and root applications, their builds, and the templates that bound jobs."""

@@ -1,0 +1,41 @@
+"""Single reads and writes from the event loop, for tables outside the writer's care."""
+
+import asyncio
+from typing import TypeVar
+
+from sqlalchemy import Executable
+from sqlmodel import SQLModel
+from sqlmodel.sql.expression import SelectOfScalar
+
+from manager.store.database import Store
+
+Row = TypeVar("Row", bound=SQLModel)
+
+
+async def fetch(store: Store, query: SelectOfScalar[Row]) -> list[Row]:
+    def read() -> list[Row]:
+        with store.session() as session:
+            return list(session.exec(query))
+
+    return await asyncio.to_thread(read)
+
+
+async def save(store: Store, *rows: SQLModel) -> None:
+    """Insert or replace all of them or none. The objects themselves stay out of any session."""
+
+    def write() -> None:
+        with store.session() as session:
+            for row in rows:
+                session.merge(row)
+            session.commit()
+
+    await asyncio.to_thread(write)
+
+
+async def execute(store: Store, *statements: Executable) -> None:
+    def write() -> None:
+        with store.engine.begin() as connection:
+            for statement in statements:
+                connection.execute(statement)
+
+    await asyncio.to_thread(write)
