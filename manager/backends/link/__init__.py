@@ -1,0 +1,1 @@
+"""The manager's side of a runner, be it on this machine or in a container."""

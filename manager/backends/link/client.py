@@ -1,0 +1,240 @@
+"""Orders to one runner, and its events as reports.
+
+The link remembers what it has asked for each attempt. When the line comes up, it hears how the
+runner's jobs stand and asks again for what is missing, so a break loses nothing.
+"""
+
+import math
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import asdict, dataclass, field, replace
+
+from manager.backends.link.line import Line, Stream
+from manager.backends.protocol import (
+    Attempt,
+    Cause,
+    Channel,
+    Exited,
+    Launch,
+    Process,
+    Report,
+    Resumed,
+    Started,
+    Suspended,
+    Waiting,
+)
+from manager.errors import Conflict
+from manager.runner import wire
+from manager.runner.wire import Audience, Command, Terms
+
+Translate = Callable[[Launch], Command]
+_MEASURES = ("at", "cpu_s", "peak_memory_mib", "gpu_utilization")
+_PLAIN: dict[str, Callable[[Attempt], Report]] = {
+    "started": Started,
+    "suspended": Suspended,
+    "resumed": Resumed,
+}
+MAX_REASON = 1000
+
+
+@dataclass(slots=True)
+class _Asked:
+    launch: Launch | None = None
+    start: bool = False
+    started: bool = False
+    ended: bool = False
+    standing: dict[str, bytes] = field(default_factory=dict)
+    """The latest pause or resumption, and the stop. Repeating them does no harm."""
+    signals: list[bytes] = field(default_factory=list)
+    """Those that could not be sent yet."""
+
+
+def launch_command(launch: Launch, environment: Mapping[str, str]) -> Command:
+    return Command(
+        argv=launch.command,
+        script=launch.script,
+        directory=launch.directory,
+        environment=dict(environment),
+        console=launch.attach,
+        input=launch.input,
+        output=launch.output,
+        error=launch.error,
+        append=launch.append,
+    )
+
+
+class RunnerLink:
+    def __init__(
+        self,
+        connect: Callable[[], Awaitable[Stream]],
+        report: Callable[[Report], None],
+        terms: Terms,
+        translate: Translate,
+        *,
+        in_container: bool = False,
+    ) -> None:
+        """In a container, the allocation is no job of the runner's, and tasks have no parent."""
+        self.limits = ""
+        """How the runner holds jobs to what they asked for."""
+        self.pid: int | None = None
+        self._report, self._terms, self._translate = report, terms, translate
+        self._in_container = in_container
+        self._asked: dict[str, _Asked] = {}
+        self._known: set[str] = set()
+        self._held = False
+        self.line = Line(connect, self._hello, self._hear, self._explain_delay)
+
+    def adopt(self, live: Collection[Launch], started: Collection[Attempt]) -> None:
+        """Call this before the first await. The runner ends and forgets all other attempts."""
+        for launch in live:
+            self._asked[_key(launch.attempt)] = _Asked(launch, started=launch.attempt in started)
+
+    def start(self, launch: Launch) -> None:
+        asked = self._asked.setdefault(_key(launch.attempt), _Asked())
+        asked.launch, asked.start = launch, True
+        self._send_start(launch)
+
+    def suspend(self, attempt: Attempt) -> None:
+        self._stand("pause", "suspend", attempt)
+
+    def resume(self, attempt: Attempt) -> None:
+        self._stand("pause", "resume", attempt)
+
+    def signal(self, attempt: Attempt, name: str, to: Audience = "all") -> None:
+        order = wire.message("signal", id=_key(attempt), name=name, to=to)
+        if self.line.is_up:
+            self.line.send(order)
+        elif asked := self._asked.get(_key(attempt)):
+            asked.signals.append(order)
+
+    def stop(self, attempt: Attempt, signal: str | None, grace_s: float) -> None:
+        launch = self._asked.setdefault(_key(attempt), _Asked()).launch
+        to = launch.signal_to if launch and signal else "all"
+        self._stand("stop", "stop", attempt, name=signal or "TERM", grace_s=grace_s, to=to)
+
+    def forget(self, attempt: Attempt) -> None:
+        self._asked.pop(_key(attempt), None)
+        self.line.send(wire.message("forget", id=_key(attempt)))
+
+    def hold(self, held: bool) -> None:
+        """Suspend or resume all jobs, with the container that they are in."""
+        self._held = held
+        self.line.send(wire.message("hold", held=held))
+
+    def write_off(self, reason: str) -> None:
+        """The runner is gone for good, with its container."""
+        self.line.drop()
+        for key, asked in list(self._asked.items()):
+            if not asked.ended:
+                self._lose(key, reason)
+
+    async def attach(self, attempt: Attempt) -> Channel:
+        return await self.line.open_channel("attach", id=_key(attempt))
+
+    async def execute(self, attempt: Attempt, process: Process) -> Channel:
+        asked = self._asked.get(_key(attempt))
+        if not (asked and asked.launch):
+            raise Conflict("the job is not running.")
+        job = self._translate(asked.launch)
+        command = replace(
+            job,
+            argv=process.command,
+            script=None,
+            directory=process.directory or job.directory,
+            environment={**job.environment, **process.environment},
+            console="terminal" if process.terminal else "pipes",
+        )
+        return await self.line.open_channel("execute", id=_key(attempt), command=vars(command))
+
+    async def connect(self, attempt: Attempt, port: int) -> Channel:
+        return await self.line.open_channel("connect", id=_key(attempt), port=port)
+
+    async def run(self, command: Command) -> Channel:
+        """Run a command outside all jobs."""
+        return await self.line.open_channel("execute", id=None, command=vars(command))
+
+    def _send_start(self, launch: Launch) -> None:
+        if self.line.is_up:
+            order = wire.message(
+                "start",
+                id=_key(launch.attempt),
+                parent=_key(launch.inside) if launch.inside and not self._in_container else None,
+                cpus=launch.cpus,
+                memory_mib=launch.memory_mib,
+                gpus=launch.gpus,
+                command=vars(self._translate(launch)),
+            )
+            self.line.send(order)
+
+    def _stand(self, topic: str, op: str, attempt: Attempt, **fields: object) -> None:
+        if asked := self._asked.get(_key(attempt)):
+            order = asked.standing[topic] = wire.message(op, id=_key(attempt), **fields)
+            self.line.send(order)
+
+    def _hello(self) -> bytes:
+        return wire.message("hello", terms=asdict(self._terms), live=list(self._asked))
+
+    def _hear(self, event: wire.Message) -> None:
+        if event["op"] == "welcome":
+            self.limits, self.pid, self._known = event["limits"], event["pid"], set(event["known"])
+        elif event["op"] == "current":
+            self._catch_up()
+        elif asked := self._asked.get(event["id"]):
+            report = _as_report(event)
+            asked.started |= isinstance(report, Started)
+            asked.ended |= isinstance(report, Exited)
+            self._report(report)
+
+    def _catch_up(self) -> None:
+        self.line.come_up()
+        known, self._known = self._known, set()
+        if self._in_container:
+            self.hold(self._held)
+        for key in known - self._asked.keys():
+            self.line.send(wire.message("forget", id=key))
+        for key, asked in list(self._asked.items()):
+            if asked.ended:
+                continue
+            if key not in known and asked.started:
+                self._lose(key, "the runner has no record of it")
+                continue
+            if key not in known and asked.start and asked.launch:
+                self._send_start(asked.launch)
+            for order in (*asked.signals, *asked.standing.values()):
+                self.line.send(order)
+            asked.signals.clear()
+
+    def _explain_delay(self, trouble: str) -> None:
+        for asked in list(self._asked.values()):
+            if asked.launch and asked.start and not (asked.started or asked.ended):
+                self._report(Waiting(asked.launch.attempt, f"cannot reach the runner: {trouble}"))
+
+    def _lose(self, key: str, reason: str) -> None:
+        self._asked[key].ended = True
+        self._report(Exited(attempt=_attempt(key), cause=Cause.LOST, reason=reason))
+
+
+def _as_report(event: wire.Message) -> Report:
+    """A runner in a container is in its user's hands, so every value is made to fit."""
+    attempt, reason = _attempt(event["id"]), str(event.get("reason", ""))[:MAX_REASON]
+    reason = reason.encode(errors="replace").decode().replace("\0", "?")
+    if event["op"] == "waiting":
+        return Waiting(attempt, reason)
+    if event["op"] != "exited":
+        return _PLAIN[event["op"]](attempt)
+    code = event.get("exit_code")
+    given = {name: float(event[name]) for name in _MEASURES if event.get(name) is not None}
+    return Exited(
+        attempt=attempt,
+        cause=Cause(event["cause"]),
+        exit_code=None if code is None else int(code) % 256,
+        reason=reason,
+        **{name: value for name, value in given.items() if math.isfinite(value)},
+    )
+
+
+def _key(attempt: Attempt) -> str:
+    return f"{attempt.job}.{attempt.number}"
+
+
+def _attempt(key: str) -> Attempt:
+    return Attempt(*map(int, key.split(".")))

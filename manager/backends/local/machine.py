@@ -1,0 +1,35 @@
+"""The manager's own machine, as a node."""
+
+import os
+import socket
+from collections.abc import Sequence
+
+from manager.runner.gpus import Gpu, find_gpus
+from queues import Node, Resources
+
+
+def host_name() -> str:
+    return socket.gethostname().partition(".")[0]
+
+
+def detected_cpus() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def detected_memory_mib() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
+
+
+def claimed_gpus(count: int | None) -> list[Gpu]:
+    """Those that nvidia-smi finds, cut down or made up to `count`."""
+    found = [] if count == 0 else find_gpus()
+    if count is None:
+        return found
+    first = max((int(gpu.number) + 1 for gpu in found), default=0)
+    return [*found, *(Gpu(str(first + extra), "") for extra in range(count))][:count]
+
+
+def describe(name: str, cpus: int, memory_mib: int, gpus: Sequence[Gpu]) -> Node:
+    models = {gpu.model for gpu in gpus if gpu.model}
+    model = models.pop() if len(models) == 1 else None
+    return Node(name, Resources(cpus, memory_mib, len(gpus)), gpu_model=model)

@@ -1,0 +1,139 @@
+"""Getting a runner: reaching the one that serves a folder, or starting it.
+
+The runner's parent is a keeper, which does nothing while the runner lives. If the runner is
+killed, its jobs become the keeper's children, and the keeper notes their exit codes for the next.
+"""
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from manager.home import socket_path
+from manager.runner.marks import mark_of
+
+PR_SET_CHILD_SUBREAPER = 36
+PATIENCE_S = 60
+
+
+def reach(folder: Path) -> socket.socket:
+    """A connection to the runner of `folder`. Raises OSError if none can be started."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    deadline = time.monotonic() + PATIENCE_S
+    while time.monotonic() < deadline:
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.connect(str(_address(folder)))
+        except (FileNotFoundError, ConnectionRefusedError):
+            connection.close()
+            _start(folder)
+        else:
+            return connection
+    raise TimeoutError(f"the runner does not answer; see {folder / 'runner.log'}")
+
+
+def serve(folder: Path) -> None:
+    """Go into the background. Standard output closes once the runner listens, or says why not."""
+    if os.fork():
+        return
+    os.setsid()
+    os.chdir("/")
+    # Jobs would inherit what was ignored or blocked where the manager started, as under nohup.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        with contextlib.suppress(OSError):
+            signal.signal(number, signal.SIG_DFL)
+    if os.fork():
+        _keep(folder)
+    else:
+        _run(folder)
+
+
+def noted_exits(folder: Path, mark: int) -> dict[int, int]:
+    """The exit code of each process with `mark` that a keeper saw end, by pid."""
+    names = [note.name.split("-") for note in folder.glob(f"exit-{mark}-*")]
+    return {int(pid): int(exit_code) for _, _, pid, exit_code in names}
+
+
+def drop_notes(folder: Path, mark: int) -> None:
+    for note in folder.glob(f"exit-{mark}-*"):
+        note.unlink(missing_ok=True)
+
+
+def next_exit(wait: bool) -> tuple[int, int] | None:
+    """The pid and exit code of a child that has ended. It stays a zombie, to be examined."""
+    try:
+        info = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT | (0 if wait else os.WNOHANG))
+    except ChildProcessError:
+        return None
+    if info is None:
+        return None
+    return info.si_pid, info.si_status if info.si_code == os.CLD_EXITED else 128 + info.si_status
+
+
+def _address(folder: Path) -> Path:
+    return socket_path(folder, "runner.sock")
+
+
+def _start(folder: Path) -> None:
+    with (folder / "runner.log").open("ab") as log:
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", "manager.runner", "serve", folder],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+        )
+    if done.stdout or done.returncode:
+        raise OSError(done.stdout.strip() or f"the runner cannot start; see {log.name}")
+
+
+def _keep(folder: Path) -> None:
+    _adopt_orphans()
+    _close_output()
+    while ended := next_exit(wait=True):
+        pid, exit_code = ended
+        if mark := mark_of(pid):
+            with contextlib.suppress(OSError):  # an empty file needs no room on a full disk
+                (folder / f"exit-{mark}-{pid}-{exit_code}").touch()
+        os.waitpid(pid, 0)
+
+
+def _run(folder: Path) -> None:
+    # Imported only now, so that the keeper and the bridge stay small.
+    import asyncio
+
+    from manager.runner.session import run
+
+    try:
+        lock = os.open(folder / "runner.pid", os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return  # another is starting or leaving, and `reach` tries again
+        with contextlib.suppress(OSError):
+            os.ftruncate(lock, os.write(lock, b"%d\n" % os.getpid()))
+        _adopt_orphans()
+        address = _address(folder)
+        address.unlink(missing_ok=True)
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(str(address))
+        address.chmod(0o600)
+        asyncio.run(run(folder, listener, ready=_close_output))
+        address.unlink(missing_ok=True)
+    except OSError as error:
+        print(f"the runner cannot start: {error}", flush=True)
+
+
+def _adopt_orphans() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _close_output() -> None:
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

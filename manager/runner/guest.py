@@ -1,0 +1,30 @@
+"""A process that lives as long as its channel: a further one in a job, or one outside all jobs."""
+
+import signal
+
+from manager.runner import processes
+from manager.runner.console import Console
+from manager.runner.processes import Census
+
+
+class Guest:
+    def __init__(self, console: Console) -> None:
+        self.console = console
+        self._pid: int | None = None
+
+    def born(self, pid: int) -> None:
+        self._pid = pid
+
+    def exited(self, exit_code: int) -> None:
+        """What it leaves in the background is its job's, and ends with that."""
+        self._pid = None
+        self.console.finish(exit_code)
+
+    def signal(self, number: int) -> None:
+        if self._pid:
+            pids = Census().session(self._pid)
+            processes.send(processes.receivers(pids, self._pid, number, "all"), number)
+
+    def dismiss(self) -> None:
+        self.signal(signal.SIGKILL)
+        self.console.finish(None)

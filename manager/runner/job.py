@@ -1,0 +1,337 @@
+"""One attempt, from its line in the journal to the end of its last process.
+
+A job with no command is an allocation that idles. A job with a parent is a task: it sits on its
+parent's cores and GPUs, is suspended with it, and ends before it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import shutil
+import signal
+import time
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from manager.runner import daemon, processes
+from manager.runner.cgroups import Cgroup
+from manager.runner.console import Console
+from manager.runner.journal import Record
+from manager.runner.processes import Census
+from manager.runner.seat import Floor, Seat
+from manager.runner.spawn import CannotStart, Spawn
+from manager.runner.stopping import BRIEF_S, Countdown
+from manager.runner.tree import Tree
+from manager.runner.wire import Audience, Command
+
+if TYPE_CHECKING:
+    from manager.runner.runner import Runner
+
+SETTLE_S = 0.2  # for what is only a moment behind the command, such as a `tee` of its output
+WRITE_OFF_S = 60  # a process that outlives KILL this long is stuck in the kernel
+POLL_S = (0.002, 0.25)
+
+
+class Job:
+    def __init__(self, runner: Runner, key: str, record: Record) -> None:
+        self.key, self.record = key, record
+        self.parent = runner.jobs.get(record["parent"])
+        self.tasks: set[Job] = set()
+        self.tree = Tree(record["mark"], record["uid"])
+        self.seat = Seat(record["cpus"], record.get("cores", ()), record.get("gpus", ()))
+        self.running = False
+        self.frozen = False
+        self.adopted = False
+        """Its processes were started by an earlier runner, so their end has to be looked for."""
+        self.gpu_samples: list[float] = []
+        self.life: asyncio.Task[None] | None = None
+        self._runner = runner
+        self._floor: Floor | None = None
+        self._countdown = Countdown(self._send)
+        self._early: list[Callable[[], None]] = []
+        self._may_start = asyncio.Event()
+        self._over = asyncio.Event()
+        self._verdict: tuple[str, str] | None = None
+        if self.parent and "exit" not in record:
+            self.parent.tasks.add(self)
+
+    @property
+    def scratch(self) -> str:
+        return f"/tmp/ridge-job-{self.tree.mark:x}"
+
+    @property
+    def floor(self) -> Floor:
+        """What its tasks sit on."""
+        self._floor = self._floor or Floor(self.seat.cores, self.seat.gpus)
+        return self._floor
+
+    @property
+    def over(self) -> bool:
+        return self._over.is_set() or "exit" in self.record
+
+    def begin(self, command: Command, gpus: int, console: Console | None) -> None:
+        self.life = asyncio.create_task(self._live(command, gpus, console))
+
+    def adopt(self, same_boot: bool) -> None:
+        """Go on from the record of a runner that was killed, or that left an idle allocation."""
+        self.adopted = self.running = same_boot and "cores" in self.record
+        if self.adopted:
+            if self.record["cgroup"]:
+                self.tree.cgroup = Cgroup(*self.record["cgroup"])
+            self.seat.keep(self._ground)
+            self.frozen = self.record.get("frozen", False)
+            if self.frozen:
+                self.seat.release_cores()
+            self._countdown.arm()
+            self.look_for_end(Census())
+        else:
+            self._end("lost", "the runner was killed" if same_boot else "the machine restarted")
+        self.life = asyncio.create_task(self._wind_up(None))
+
+    def spawn(self, command: Command, console: Console | None, *, first: bool = False) -> Spawn:
+        """How to start a process of this job."""
+        ours = {"CUDA_VISIBLE_DEVICES": ",".join(self.seat.gpus), "RIDGE_SCRATCH": self.scratch}
+        if self.seat.gpus:
+            ours["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi numbers them
+        return Spawn(
+            command=replace(command, environment=command.environment | ours),
+            mark=self.tree.mark,
+            cores=self.seat.cores,
+            cgroup=self.tree.cgroup,
+            scratch=self.scratch if first else None,
+            streams=console.far_ends if console else None,
+        )
+
+    def suspend(self, suspended: bool) -> None:
+        if self._put_off(lambda: self.suspend(suspended)) or self._countdown.begun:
+            return
+        self._note(suspended=suspended)
+        self.follow_suspension()
+        self._runner.tell("suspended" if suspended else "resumed", self.key)
+
+    def follow_suspension(self) -> None:
+        above = self.parent.frozen if self.parent else self._runner.held
+        wanted = (above or self.record.get("suspended", False)) and not self._countdown.begun
+        if not self.running:
+            (self._may_start.clear if wanted else self._may_start.set)()
+            return
+        self.frozen = wanted
+        if wanted:
+            self._note(frozen=True)
+            self.tree.freeze()
+            self.seat.release_cores()
+        elif self.record.get("frozen"):
+            self.move()
+            self.tree.thaw()
+            self._note(frozen=False)
+        for task in self.tasks:
+            task.follow_suspension()
+
+    def move(self) -> None:
+        """Go to the least used cores."""
+        if not self.seat.take_cores():
+            return
+        self._note(cores=self.seat.cores)
+        self.tree.pin(self.seat.cores)
+        self._floor = None
+        for task in self.tasks:
+            if "cores" in task.record:
+                task.seat.keep(self.floor)
+                task.seat.release_cores()
+        for task in self.tasks:
+            if not task.frozen:
+                task.move()
+
+    def signal(self, number: int, to: Audience = "all") -> None:
+        if self._put_off(lambda: self.signal(number, to)):
+            return
+        self._send(number, to)
+        for task in self.tasks:
+            task.signal(number, to)
+
+    def stop(self, number: int, grace_s: float, to: Audience = "all") -> None:
+        if "exit" in self.record:
+            return
+        self._stop_tasks(number, grace_s, to)
+        self._countdown.stop(number, grace_s, to)
+        self.follow_suspension()
+        if self.record["idle"]:
+            self.exited(128 + number)
+
+    def born(self, pid: int) -> None:
+        self.tree.session = pid
+
+    def exited(self, exit_code: int) -> None:
+        """Its first process has ended. That is noted while the zombie could still tell it again."""
+        if not self.over:
+            self._note(exit_code=exit_code, at=time.time())
+            self._over.set()
+
+    def inspect(self, census: Census | None) -> None:
+        pids = self.tree.pids(census)
+        if self.frozen:  # someone may have sent CONT
+            processes.send(pids, signal.SIGSTOP)
+            return
+        self.tree.measure(pids, self.record["memory_mib"])
+        if self.tree.out_of_memory:
+            self.stop(signal.SIGKILL, 0)
+        elif self.seat.crowded:
+            self.move()
+
+    def look_for_end(self, census: Census) -> None:
+        """Take the census first: a keeper notes an exit before it lets the zombie go."""
+        if "exit_code" in self.record:
+            self._over.set()
+        if self.over or self.record["idle"]:
+            return
+        alive = processes.statuses(census.marked(self.tree.mark))
+        noted = daemon.noted_exits(self._runner.folder, self.tree.mark)
+        if "pid" not in self.record and (alive or noted):
+            self._note(pid=min([*alive, *noted]))
+        leader = self.record.get("pid")
+        if leader is None:
+            self._end("lost", "the runner was killed before the job started")
+        elif leader in alive:
+            self.tree.session = leader
+        elif leader in noted:
+            self.exited(noted[leader])
+        elif leader not in census.marked(self.tree.mark) or self.record.get("zombie"):
+            self._end("exited", "its exit code was lost, because the runner was killed")
+        else:
+            self._note(zombie=True)  # a keeper, if there is one, has until the next look
+
+    @property
+    def _ground(self) -> Floor:
+        return self.parent.floor if self.parent else self._runner.floor
+
+    async def _live(self, command: Command, gpus: int, console: Console | None) -> None:
+        try:
+            await self._start(command, gpus, console)
+        except CannotStart as refusal:
+            self._note(exit_code=refusal.exit_code)
+            self._end("invalid", str(refusal))
+        except OSError as error:
+            self._end("lost", f"the job could not be started: {error}")
+        if console:
+            console.close_far_ends()
+        await self._wind_up(console)
+
+    async def _start(self, command: Command, gpus: int, console: Console | None) -> None:
+        await self._runner.commit(self.key)
+        if self.parent and not (self.parent.running or self.parent.over):
+            self.parent._early.append(self.follow_suspension)
+        else:
+            self.follow_suspension()
+        await self._may_start.wait()
+        if self._countdown.begun:
+            self._end("exited", "")
+            return
+        self.seat.take(self._ground, gpus)
+        cgroup = self.tree.cgroup = self._runner.make_cgroup(self)
+        paths = cgroup and (cgroup.version, cgroup.memory, cgroup.cpuset)
+        self._note(cores=self.seat.cores, gpus=self.seat.gpus, cgroup=paths)
+        await self._runner.spawn(self.spawn(command, console, first=True), self.born, self.exited)
+        self._note(pid=self.tree.session)
+        self.running = True
+        self._runner.tell("started", self.key)
+        self._countdown.arm()
+        self.follow_suspension()
+        while self._early:
+            self._early.pop(0)()
+
+    async def _wind_up(self, console: Console | None) -> None:
+        await self._over.wait()
+        self._stop_tasks(signal.SIGTERM, BRIEF_S, "all")
+        left = await self._clear()
+        if self.tasks:
+            await asyncio.wait([task.life for task in self.tasks if task.life])
+        outcome = self._outcome(left)
+        await self._release()
+        self._note(exit=outcome)
+        if console:
+            console.finish(outcome["exit_code"])
+        await self._runner.commit()
+        if self.parent:
+            self.parent.tasks.discard(self)
+            self.parent.tree.cpu_s += self.tree.cpu_s
+        self._runner.ended(self)
+
+    async def _clear(self) -> int:
+        """End what the command left behind. Gives the number of processes that would not go."""
+        if not self._left():
+            return 0
+        self._countdown.hurry(SETTLE_S)
+        self.follow_suspension()
+        pause = POLL_S[0]
+        while left := self._left():
+            if self._countdown.killed_for() > WRITE_OFF_S:
+                return len(left)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, POLL_S[1])
+            self._countdown.repeat_kill()
+        return 0
+
+    def _left(self) -> Collection[int]:
+        self._runner.reap()
+        pids = self.tree.pids()
+        # Nobody may be waiting for the zombies of an adopted job.
+        return processes.statuses(pids) if self.adopted else pids
+
+    def _outcome(self, left: int) -> Record:
+        tree, exit_code = self.tree, self.record.get("exit_code")
+        cause, reason = self._verdict or ("exited", "")
+        if tree.out_of_memory or (tree.cgroup and tree.cgroup.ran_out_of_memory()):
+            cause = "out of memory"
+            reason = f"out of memory: it had {self.record['memory_mib']} MiB. Raise --mem"
+        elif cause == "lost" and exit_code == 0:
+            cause, reason = "exited", ""
+        if left:
+            reason = reason or f"{left} of its processes could not be killed"
+        return {
+            "cause": cause,
+            "exit_code": exit_code,
+            "reason": reason,
+            "at": self.record.get("at") or time.time(),
+            "cpu_s": None if self.adopted else tree.cpu_s,
+            "peak_memory_mib": tree.peak_kib / 1024 or None,
+            "gpu_utilization": fmean(self.gpu_samples) if self.gpu_samples else None,
+        }
+
+    async def _release(self) -> None:
+        self.running = False
+        self._countdown.cancel()
+        self.seat.release()
+        if self.tree.cgroup:
+            self.tree.cgroup.remove()
+        if self.adopted:
+            daemon.drop_notes(self._runner.folder, self.tree.mark)
+        try:
+            os.rmdir(self.scratch)
+        except OSError:
+            await asyncio.to_thread(shutil.rmtree, self.scratch, ignore_errors=True)
+
+    def _stop_tasks(self, number: int, grace_s: float, to: Audience) -> None:
+        for task in self.tasks:
+            if not (task._countdown.begun or task.over):
+                task._verdict = ("lost", "its allocation ended")
+            task.stop(number, grace_s, to)
+
+    def _send(self, number: int, to: Audience = "all") -> None:
+        pids = self.tree.pids()
+        processes.send(processes.receivers(pids, self.record.get("pid"), number, to), number)
+
+    def _put_off(self, order: Callable[[], None]) -> bool:
+        """Keep an order for a job that has not started, and drop one for a job that is over."""
+        if not (self.running or self.over):
+            self._early.append(order)
+        return self.over or not self.running
+
+    def _end(self, cause: str, reason: str) -> None:
+        self._verdict = self._verdict or (cause, reason)
+        self._over.set()
+
+    def _note(self, **changes: object) -> None:
+        self._runner.journal.update(self.key, **changes)

@@ -1,0 +1,242 @@
+"""All jobs of one runner: their journal, their processes' ends, and the watch over them."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import time
+import zlib
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+
+from manager.runner import daemon, gpus, marks, wire
+from manager.runner.cgroups import Cgroup, Cgroups
+from manager.runner.console import Console
+from manager.runner.job import Job
+from manager.runner.journal import Journal
+from manager.runner.processes import Census
+from manager.runner.seat import Floor
+from manager.runner.spawn import BIRTH, Spawn
+from manager.runner.stopping import BRIEF_S
+from manager.runner.tree import Tree
+from manager.runner.wire import Command, Message, Terms
+
+WATCH_S = 0.25
+WATCH_SHARE = 0.02  # of one core; with many processes the watch comes round less often
+KEEP_OUTPUT_S = 300  # after a job's end, for a client that is late or whose manager is restarting
+GPU_WATCH_S = (1.0, 15.0)  # soon after a start, then ever more seldom
+
+
+class Runner:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.journal = Journal(folder / "journal")
+        self.jobs: dict[str, Job] = {}
+        self.active: set[Job] = set()
+        """Those whose end is not yet on disk."""
+        self.consoles: dict[str, Console] = {}
+        self.terms: Terms | None = None
+        """None until the first manager has called."""
+        self.floor = Floor((), ())
+        self.held = False
+        """The container that we run in is suspended."""
+        self.send: Callable[[bytes], None] | None = None
+        self._boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self._cgroups: Cgroups | None = None
+        self._trees: dict[int, Tree] = {}
+        self._on_exit: dict[int, Callable[[int], None]] = {}
+        self._loop = asyncio.get_running_loop()
+        self._gpu_watch: asyncio.Task[None] | None = None
+        self._gpu_pause_s = GPU_WATCH_S[0]
+        self._loop.add_signal_handler(signal.SIGCHLD, self.reap)
+
+    def greet(self, terms: Terms, live: Collection[str], manager_pid: int) -> None:
+        """Take a manager's terms, tell it how things stand, and end what it does not know."""
+        self._agree(terms, manager_pid)
+        for key, record in self.journal.records.items():
+            if key not in self.jobs:
+                job = self._admit(key)
+                if "exit" not in record:
+                    job.adopt(same_boot=record["boot"] == self._boot)
+        self._say("welcome", known=list(self.jobs), limits=self._limits(), pid=os.getpid())
+        for key, job in list(self.jobs.items()):
+            if key in live:
+                self.report(job)
+            else:
+                self.forget(key)
+        self._say("current")
+
+    def start(self, order: Message) -> None:
+        key, command = order["id"], self.complete(Command(**order["command"]))
+        if key in self.jobs:
+            self.report(self.jobs[key])
+            return
+        parent = self.jobs.get(order["parent"])
+        if order["parent"] and (parent is None or parent.over):
+            self.tell("exited", key, cause="lost", reason="its allocation ended")
+            return
+        uid = command.user and command.user[0]
+        if command.console:
+            try:
+                self.consoles[key] = Console.for_process(command.console == "terminal", uid)
+            except OSError as error:
+                self.tell("exited", key, cause="lost", reason=f"no terminal or pipe: {error}")
+                return
+        asked = {name: order[name] for name in ("parent", "cpus", "memory_mib")}
+        self.journal.update(
+            key, boot=self._boot, mark=marks.new_mark(), uid=uid, idle=command.idle, **asked
+        )
+        self._admit(key).begin(command, order["gpus"], self.consoles.get(key))
+
+    def complete(self, command: Command) -> Command:
+        if not (self.terms and self.terms.inherit):
+            return command
+        return replace(command, environment=os.environ | command.environment)
+
+    def hold(self, held: bool) -> None:
+        self.held = held
+        for job in self.active:
+            job.follow_suspension()
+
+    def forget(self, key: str) -> None:
+        job = self.jobs.get(key)
+        if job and job in self.active:
+            self.journal.update(key, unwanted=True)
+            job.stop(signal.SIGTERM, BRIEF_S)
+        elif job:
+            del self.jobs[key]
+            self.journal.remove(key)
+
+    def report(self, job: Job) -> None:
+        if job.running or "pid" in job.record:
+            self.tell("started", job.key)
+        if job not in self.active:
+            self.tell("exited", job.key, **job.record["exit"])
+        elif job.record.get("suspended"):
+            self.tell("suspended", job.key)
+
+    def tell(self, op: str, key: str, **fields: object) -> None:
+        self._say(op, id=key, **fields)
+
+    def ended(self, job: Job) -> None:
+        self.active.remove(job)
+        del self._trees[job.tree.mark]
+        self.tell("exited", job.key, **job.record["exit"])
+        if job.record.get("unwanted"):
+            self.forget(job.key)
+
+    async def commit(self, starting: str | None = None) -> None:
+        """Wait for the journal. If that is held up, the job that is `starting` says why."""
+        done = self.journal.commit()
+        await asyncio.sleep(0)
+        if starting and (trouble := self.journal.trouble):
+            reason = f"the runner cannot write to {self.folder}: {trouble.strerror}"
+            self.tell("waiting", starting, reason=reason)
+        await done
+
+    def make_cgroup(self, job: Job) -> Cgroup | None:
+        """Where none can be had, the memory watch takes its place."""
+        if self._cgroups is None:
+            return None
+        cgroup = self._cgroups.child(f"{job.key}-{job.tree.mark:x}")
+        try:
+            cgroup.create(job.record["memory_mib"], job.seat.cores)
+        except OSError:
+            cgroup.remove()
+            return None
+        return cgroup
+
+    async def spawn(
+        self, spawn: Spawn, born: Callable[[int], None], exited: Callable[[int], None]
+    ) -> None:
+        def register(pid: int) -> None:
+            born(pid)
+            self._on_exit[pid] = exited
+
+        try:
+            await self._loop.run_in_executor(None, spawn.run, register)
+        finally:
+            self.reap()
+
+    def reap(self) -> None:
+        """Wait for the children that have ended: commands, and the orphans of their jobs."""
+        while ended := daemon.next_exit(wait=False):
+            pid, exit_code = ended
+            # In this order: a child whose birth is under way is registered before that ends.
+            if BIRTH.locked() and pid not in self._on_exit:
+                self._loop.call_later(0.001, self.reap)
+                return
+            tree = self._trees.get(marks.mark_of(pid) or 0)
+            if exited := self._on_exit.pop(pid, None):
+                exited(exit_code)
+            with contextlib.suppress(ChildProcessError):
+                usage = os.wait4(pid, os.WNOHANG)[2]
+                if tree:
+                    tree.charge(usage)
+
+    async def watch(self) -> None:
+        """Look at every job once, then rest."""
+        began = time.thread_time()
+        running = [job for job in self.active if job.running]
+        census = Census() if any(job.adopted or not job.tree.cgroup for job in running) else None
+        for job in running:
+            if job.adopted and census:
+                job.look_for_end(census)
+            job.inspect(census)
+        for key, console in list(self.consoles.items()):
+            if console.abandoned_for() > KEEP_OUTPUT_S:
+                del self.consoles[key]
+        if any(job.seat.gpus and not job.gpu_samples for job in running):
+            self._gpu_pause_s = GPU_WATCH_S[0]
+        if any(job.seat.gpus for job in running) and not self._gpu_watch:
+            self._gpu_watch = asyncio.create_task(self._watch_gpus())
+        await asyncio.sleep(max(WATCH_S, (time.thread_time() - began) / WATCH_SHARE))
+
+    def needed(self) -> bool:
+        """An idle allocation is only a record, from which the next runner goes on."""
+        busy = any(not job.record["idle"] or not job.running or job.over for job in self.active)
+        return busy or any(console.unread for console in self.consoles.values())
+
+    def close(self) -> None:
+        if self._cgroups and not self.active:
+            self._cgroups.sweep()
+
+    async def _watch_gpus(self) -> None:
+        await asyncio.sleep(self._gpu_pause_s)
+        self._gpu_pause_s = min(2 * self._gpu_pause_s, GPU_WATCH_S[1])
+        busy = await asyncio.to_thread(gpus.utilization)
+        for job in self.active:
+            if not job.frozen and (shares := [busy[gpu] for gpu in job.seat.gpus if gpu in busy]):
+                job.gpu_samples.append(sum(shares) / len(shares))
+        self._gpu_watch = None
+
+    def _admit(self, key: str) -> Job:
+        job = self.jobs[key] = Job(self, key, self.journal.records[key])
+        if "exit" not in job.record:
+            self.active.add(job)
+            self._trees[job.tree.mark] = job.tree
+        return job
+
+    def _agree(self, terms: Terms, manager_pid: int) -> None:
+        if terms == self.terms:
+            return
+        self.terms = terms
+        cores = sorted(os.sched_getaffinity(0))
+        self.floor = Floor(cores, terms.gpus, pinned=(terms.cpus or len(cores)) >= len(cores))
+        for job in self.active:
+            if not job.parent and "cores" in job.record and "exit" not in job.record:
+                job.seat.keep(self.floor)
+        name = f"ridgeline-{zlib.crc32(bytes(self.folder)):08x}"
+        service = (os.getpid(), os.getppid(), manager_pid)
+        self._cgroups = Cgroups.claim(name, service) if terms.cgroups else None
+
+    def _limits(self) -> str:
+        if self._cgroups is None:
+            return "CPU affinity and a memory watch"
+        root = self._cgroups.root
+        return f"cgroups v{root.version}" + ("" if root.cpuset else " and CPU affinity")
+
+    def _say(self, op: str, **fields: object) -> None:
+        if self.send:
+            self.send(wire.message(op, **fields))

@@ -1,0 +1,234 @@
+"""Starting a process. This blocks on the user's file systems, so it runs in a thread.
+
+A fork of Python costs about three times what a vfork does, but only a forked child can run our
+code before the exec. So a job of our own user is started with vfork, by a thread that has taken on
+all that the child is to inherit. A job of another user forks, and becomes that user before it
+touches any file.
+"""
+
+import contextlib
+import errno
+import fcntl
+import json
+import os
+import signal
+import subprocess
+import termios
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from manager.runner import marks
+from manager.runner.cgroups import Cgroup
+from manager.runner.wire import Command
+
+NOT_RUNNABLE, NOT_FOUND = 126, 127  # as a shell's exit codes
+
+BIRTH = threading.Lock()
+"""Held from before a child exists until its pid is known. The mark is one for all threads."""
+
+
+class CannotStart(Exception):
+    """The job's own fault."""
+
+    def __init__(self, reason: str, exit_code: int | None = None) -> None:
+        super().__init__(reason)
+        self.exit_code = exit_code
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spawn:
+    command: Command
+    mark: int
+    cores: Sequence[int]
+    cgroup: Cgroup | None = None
+    scratch: str | None = None
+    """A folder to make for the job, which also takes its script."""
+    streams: Sequence[int] | None = None
+    """The three standard descriptors, in place of the command's files."""
+
+    def run(self, born: Callable[[int], None]) -> None:
+        """Return once the program runs. `born` gets the pid while `BIRTH` is held."""
+        if self.command.idle:
+            self._make_scratch()
+            return
+        only_by_fork = self.cgroup is not None and self.cgroup.version == 2
+        if self.command.user or self.command.console == "terminal" or only_by_fork:
+            self._fork(born)
+            return
+        with contextlib.ExitStack() as files:
+            streams = self._prepare(files)
+
+            def start(argv: list[str]) -> None:
+                self._vfork(argv, streams, born)
+
+            self._execute(start, streams)
+
+    def _vfork(self, argv: list[str], streams: Sequence[int], born: Callable[[int], None]) -> None:
+        with BIRTH, self.cgroup.visited() if self.cgroup else contextlib.nullcontext():
+            os.sched_setaffinity(0, self.cores)
+            own_mark = marks.wear(self.mark)
+            try:
+                child = subprocess.Popen(
+                    argv,
+                    stdin=streams[0],
+                    stdout=streams[1],
+                    stderr=streams[2],
+                    cwd=self.command.directory,
+                    env=self.command.environment,
+                    start_new_session=True,
+                )
+            finally:
+                marks.wear(own_mark)
+                os.sched_setaffinity(0, os.sched_getaffinity(os.getpid()))
+            child.returncode = 0  # the runner waits for it, and `subprocess` must not
+            born(child.pid)
+
+    def _fork(self, born: Callable[[int], None]) -> None:
+        with BIRTH:
+            reader, writer = os.pipe()
+            try:
+                if (pid := os.fork()) == 0:
+                    self._be_child(writer)
+                born(pid)
+            except OSError:
+                os.close(reader)
+                raise
+            finally:
+                os.close(writer)
+        with open(reader, "rb") as file:
+            if complaint := file.read():
+                raise CannotStart(*json.loads(complaint))
+
+    def _be_child(self, complaints: int) -> None:
+        def start(argv: list[str]) -> None:
+            os.execvpe(argv[0], argv, self.command.environment)
+
+        try:
+            marks.wear(self.mark)
+            os.setsid()
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
+                signal.signal(number, signal.SIG_DFL)
+            _close_all_but(complaints, *self.streams or ())
+            if self.cgroup:
+                self.cgroup.enter()
+            os.sched_setaffinity(0, self.cores)
+            if self.command.user:
+                _become(*self.command.user)
+            streams = self._prepare(contextlib.ExitStack())
+            os.chdir(self.command.directory)
+            for standard, fd in enumerate(streams):
+                os.dup2(fd, standard)
+            if self.command.console == "terminal":
+                fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+            self._execute(start, streams)
+        except Exception as error:
+            code = error.exit_code if isinstance(error, CannotStart) else None
+            os.write(complaints, json.dumps([str(error), code]).encode())
+        finally:
+            os._exit(NOT_RUNNABLE)
+
+    def _prepare(self, files: contextlib.ExitStack) -> Sequence[int]:
+        """Do what needs the user's rights, and give the three standard descriptors."""
+        command = self.command
+        if problem := directory_problem(command.directory):
+            raise CannotStart(problem)
+        self._make_scratch()
+        if self.streams:
+            return self.streams
+
+        def opened(path: str, flags: int) -> int:
+            try:
+                # Without O_NONBLOCK, a named pipe with nobody at its other end would hang us.
+                fd = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+            except OSError as error:
+                verb = "write to" if flags & os.O_WRONLY else "read"
+                raise CannotStart(f"cannot {verb} {path}: {error.strerror}") from None
+            files.callback(os.close, fd)
+            os.set_blocking(fd, True)
+            return fd
+
+        writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if command.append else os.O_TRUNC)
+        source = opened(command.input or os.devnull, os.O_RDONLY)
+        output = opened(command.output, writing)
+        return source, output, opened(command.error, writing) if command.error else output
+
+    def _make_scratch(self) -> None:
+        if self.scratch:
+            os.mkdir(self.scratch, 0o700)
+            if self.command.user:
+                os.chown(self.scratch, *self.command.user[:2])
+
+    def _execute(self, start: Callable[[list[str]], None], streams: Sequence[int]) -> None:
+        argv = self._argv()
+        try:
+            try:
+                start(argv)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC:
+                    raise
+                start(["/bin/sh", "-c", '"$0" "$@"', *argv])  # a script with no #! line
+        except ValueError as error:
+            raise CannotStart(f"cannot run {argv[0]}: {error}", NOT_RUNNABLE) from None
+        except OSError as error:
+            if error.errno in (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE):
+                raise
+            refusal = self._refusal(argv[0], error)
+            if not self.streams:
+                with contextlib.suppress(OSError):
+                    os.write(streams[2], os.fsencode(f"ridge: {refusal}\n"))
+            raise refusal from None
+
+    def _argv(self) -> list[str]:
+        """A script is handed to its interpreter, because /tmp is often mounted noexec."""
+        script = self.command.script
+        if script is None:
+            return self.command.argv
+        path = f"{self.scratch}/script"
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700), "wb") as file:
+            file.write(script.encode(errors="surrogateescape"))
+        first = script.partition("\n")[0]
+        interpreter = first[2:].strip().split(maxsplit=1) if first.startswith("#!") else []
+        return [*(interpreter or ["/bin/sh"]), path, *self.command.argv]
+
+    def _refusal(self, program: str, error: OSError) -> CannotStart:
+        if "/" in program:
+            places = [os.path.join(self.command.directory, program)]
+        else:
+            folders = os.get_exec_path(self.command.environment)
+            places = [os.path.join(self.command.directory, one, program) for one in folders]
+        exists = any(map(os.path.exists, places))
+        if error.errno not in (errno.ENOENT, errno.EACCES) or (
+            exists and error.errno != errno.ENOENT
+        ):
+            return CannotStart(f"cannot run {program}: {error.strerror}", NOT_RUNNABLE)
+        if exists:
+            reason = f"cannot run {program}: the interpreter on its #! line was not found"
+            return CannotStart(reason, NOT_FOUND)
+        here = os.path.isfile(os.path.join(self.command.directory, program))
+        hint = f". Try ./{program}" if here else ""
+        return CannotStart(f"command not found: {program}{hint}", NOT_FOUND)
+
+
+def directory_problem(path: str) -> str | None:
+    """Why this process could not start a job in `path`."""
+    try:
+        os.stat(os.path.join(path, "."))
+    except OSError as error:
+        return f"cannot enter the directory {path}: {error.strerror}"
+    return None
+
+
+def _become(uid: int, gid: int, groups: list[int]) -> None:
+    os.setgroups(groups)
+    os.setgid(gid)
+    os.setuid(uid)
+
+
+def _close_all_but(*kept: int) -> None:
+    """Else a child that hangs before its exec would hold the runner's lock and others' pipes."""
+    first = 3
+    for fd in sorted({*kept, os.sysconf("SC_OPEN_MAX")}):
+        os.closerange(first, fd)
+        first = fd + 1

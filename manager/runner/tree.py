@@ -1,0 +1,90 @@
+"""The processes of one job, and what they have used."""
+
+import contextlib
+import os
+import resource
+import signal
+import time
+from collections.abc import Collection
+
+from manager.runner import processes
+from manager.runner.cgroups import Cgroup
+from manager.runner.processes import Census
+
+YOUNG_S = 0.1  # too short a time for pids to go round
+FEW_PIDS = 256
+
+
+class Tree:
+    def __init__(self, mark: int, uid: int | None, cgroup: Cgroup | None = None) -> None:
+        self.mark = mark
+        self.uid = uid
+        """Unless it is the runner's."""
+        self.cgroup = cgroup
+        self.session: int | None = None
+        self.cpu_s = 0.0
+        self.peak_kib = 0
+        self.out_of_memory = False
+        self._born_at = time.monotonic()
+
+    def pids(self, census: Census | None = None) -> set[int]:
+        """An empty answer is sure, even if they fork all the time: every chain of parents ends in
+        a child of the runner, which stays visible until the runner has waited for it."""
+        if self.cgroup:
+            return self.cgroup.pids()
+        census = census or Census(self._candidates())
+        in_session = census.session(self.session)
+        if not in_session:
+            self.session = None  # its number may be used again
+        marked = census.marked(self.mark) - in_session
+        if self.uid is not None:  # anyone could put on the mark
+            found = {pid: processes.status(pid) for pid in marked}
+            marked = {pid for pid, status in found.items() if status and status.uid == self.uid}
+        return in_session | marked
+
+    def send(self, number: int) -> None:
+        processes.send(self.pids(), number)
+
+    def freeze(self) -> None:
+        """Look again until nothing is new, as a process may fork before its turn comes."""
+        stopped: set[int] = set()
+        while fresh := self.pids() - stopped:
+            processes.send(processes.parents_first(fresh), signal.SIGSTOP)
+            stopped |= fresh
+
+    def thaw(self) -> None:
+        processes.send(reversed(processes.parents_first(self.pids())), signal.SIGCONT)
+
+    def pin(self, cores: Collection[int]) -> None:
+        if self.cgroup:
+            with contextlib.suppress(OSError):
+                self.cgroup.pin(cores)
+        processes.pin(self.pids(), cores)
+
+    def charge(self, usage: resource.struct_rusage) -> None:
+        """Count a process that has ended, with the children that it waited for."""
+        self.cpu_s += usage.ru_utime + usage.ru_stime
+        # A child's peak includes the moment before its exec, when it was a copy of the runner.
+        if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            self.peak_kib = max(self.peak_kib, usage.ru_maxrss)
+
+    def measure(self, pids: Collection[int], limit_mib: int) -> None:
+        used = sum(status.memory_kib for status in processes.statuses(pids).values())
+        if len(pids) > 1 and used > min(limit_mib * 1024, 1.1 * self.peak_kib):
+            used = processes.unshared_kib(pids)
+        self.peak_kib = max(self.peak_kib, used)
+        self.out_of_memory |= (
+            self.cgroup.ran_out_of_memory() if self.cgroup else used > limit_mib * 1024
+        )
+
+    def _candidates(self) -> range | None:
+        """All processes of a short job come just after its first. That spares reading /proc."""
+        if self.session is None or time.monotonic() - self._born_at > YOUNG_S:
+            return None
+        fd = os.open("/proc/loadavg", os.O_RDONLY)
+        try:
+            newest = int(os.read(fd, 128).split()[-1])
+        finally:
+            os.close(fd)
+        recent = range(self.session, newest + 1)
+        return recent if 0 < len(recent) <= FEW_PIDS else None

@@ -1,0 +1,119 @@
+"""What every backend does with streams: `attach`, `execute`, `connect` and `run_as`."""
+
+import random
+import shlex
+import sys
+
+import pytest
+
+from manager.backends.protocol import Exited, Process
+from manager.errors import RidgeError
+from tests.harness import eventually
+from tests.manager.backends.rig import COUNT
+
+BINARY = random.Random(1).randbytes(3_000_000)
+
+
+def echoed(channel, data):
+    """Write and read at once, as neither side buffers without bound."""
+    channel.begin("write", data).add_done_callback(lambda _: channel.begin("write", b""))
+    return channel.finish()
+
+
+def test_attached_job_passes_every_byte_both_ways(rig):
+    job = rig.running("cat; echo oops >&2; exit 4", attach="pipes")
+    assert echoed(rig.backend.attach(job), BINARY) == (BINARY, b"oops\n", 4)
+    assert rig.end(job).exit_code == 4
+
+
+def test_client_that_attaches_late_misses_nothing(rig):
+    job = rig.running("echo early", attach="pipes")
+    rig.run("sleep 0.2")
+    assert rig.backend.attach(job).finish() == (b"early\n", b"", 0)
+
+
+def test_terminal_has_a_size_and_ctrl_c(rig):
+    script = "trap 'exit 9' INT; read line; stty size; echo ready; while :; do sleep 0.05; done"
+    terminal = rig.backend.attach(rig.running(script, attach="terminal"))
+    terminal.resize(31, 97)
+    terminal.write(b"\n")
+    assert b"31 97" in terminal.read_until(b"ready")
+    terminal.write(b"\x03")
+    assert terminal.finish()[2] == 9
+
+
+def test_signal_through_the_channel_reaches_the_job(rig):
+    script = "trap 'exit 8' INT; echo ready; while :; do sleep 0.05; done"
+    channel = rig.backend.attach(rig.running(script, attach="pipes"))
+    channel.read_until(b"ready")
+    channel.signal("INT")
+    assert channel.finish()[2] == 8
+
+
+def test_client_attaches_again_after_a_restart(rig):
+    job = rig.running('echo first; read line; echo "got $line"', attach="pipes")
+    channel = rig.backend.attach(job)
+    channel.read_until(b"first\n")
+    channel.close()
+    rig.restart()
+    channel = rig.backend.attach(job)
+    channel.write(b"more\n")
+    assert channel.finish() == (b"got more\n", b"", 0)
+
+
+def test_further_process_has_the_jobs_user_directory_and_variables(rig):
+    job = rig.running(environment={"MINE": "kept"})
+    script = 'pwd; id -u; echo "$MINE $EXTRA"; cat >&2; exit 6'
+    process = Process(command=["sh", "-c", script], environment={"EXTRA": "added"})
+    expected = f"{rig.work}\n{rig.account.uid}\nkept added\n".encode()
+    assert echoed(rig.backend.execute(job, process), b"fed") == (expected, b"fed", 6)
+    assert not rig.seen(Exited, job)
+
+
+def test_further_process_takes_signals_and_ends_with_its_channel(rig):
+    job = rig.running("sleep 600")
+    script = f"trap 'echo caught' USR1; echo ready; {COUNT}"
+    channel = rig.backend.execute(job, Process(command=["sh", "-c", script]))
+    channel.read_until(b"ready")
+    channel.signal("USR1")
+    channel.read_until(b"caught")
+    rig.counts_on(job)
+    channel.close()
+    eventually(lambda: rig.stands_still(job), "the process to end")
+    assert not rig.seen(Exited, job)
+
+
+def test_channels_to_an_ended_job_are_refused(rig):
+    job = rig.run("true").attempt
+    with pytest.raises(RidgeError):
+        rig.backend.execute(job, Process(command=["true"]))
+    with pytest.raises(RidgeError):
+        rig.backend.connect(job, 8000)
+
+
+def test_connection_reaches_a_port_of_the_job(rig, unused_port):
+    server = f"""import socket
+client = socket.create_server(("127.0.0.1", {unused_port})).accept()[0]
+client.sendall(client.recv(100))"""
+    python = shlex.join([sys.executable, "-c", server])
+    busybox = f"nc -l -p {unused_port} -e cat"
+    job = rig.running(f"if [ -e /.ridge ]; then {busybox}; else {python}; fi; sleep 600")
+
+    def connected():
+        try:
+            return rig.backend.connect(job, unused_port)
+        except RidgeError:
+            return None
+
+    channel = eventually(connected, "the job to listen")
+    channel.write(b"ping\n")
+    assert channel.read_until(b"\n") == b"ping\n"
+    channel.close()
+
+
+def test_light_command_reads_and_writes_shared_storage_as_the_user(rig):
+    path = rig.work / "uploaded"
+    upload = rig.backend.run_as(rig.account, ["sh", "-c", 'cat >"$0"', str(path)])
+    assert echoed(upload, BINARY) == (b"", b"", 0)
+    assert path.stat().st_uid == rig.account.uid
+    assert rig.backend.run_as(rig.account, ["cat", str(path)]).finish() == (BINARY, b"", 0)
