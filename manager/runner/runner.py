@@ -92,7 +92,10 @@ class Runner:
     def complete(self, command: Command) -> Command:
         if not (self.terms and self.terms.inherit):
             return command
-        return replace(command, environment=os.environ | command.environment)
+        environment = os.environ | command.environment
+        for name in os.environ.keys() & command.environment.keys() & set(self.terms.prepended):
+            environment[name] += ":" + os.environ[name]
+        return replace(command, environment=environment)
 
     def hold(self, held: bool) -> None:
         self.held = held

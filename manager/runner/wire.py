@@ -33,6 +33,8 @@ class Terms:
     """A container's quota. If it sees more cores, others use them too, and pinning would harm."""
     inherit: bool = False
     """Lay each environment over the runner's own, which in a container is the image's."""
+    prepended: Sequence[str] = ()
+    """With `inherit`, search paths such as PATH, whose inherited value stays at their end."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -120,13 +120,6 @@ class RunnerLink:
         self._held = held
         self.line.send(wire.message("hold", held=held))
 
-    def write_off(self, reason: str) -> None:
-        """The runner is gone for good, with its container."""
-        self.line.drop()
-        for key, asked in list(self._asked.items()):
-            if not asked.ended:
-                self._lose(key, reason)
-
     async def attach(self, attempt: Attempt) -> Channel:
         return await self.line.open_channel("attach", id=_key(attempt))
 
@@ -195,7 +188,8 @@ class RunnerLink:
             if asked.ended:
                 continue
             if key not in known and asked.started:
-                self._lose(key, "the runner has no record of it")
+                asked.ended, reason = True, "the runner has no record of it"
+                self._report(Exited(attempt=_attempt(key), cause=Cause.LOST, reason=reason))
                 continue
             if key not in known and asked.start and asked.launch:
                 self._send_start(asked.launch)
@@ -207,10 +201,6 @@ class RunnerLink:
         for asked in list(self._asked.values()):
             if asked.launch and asked.start and not (asked.started or asked.ended):
                 self._report(Waiting(asked.launch.attempt, f"cannot reach the runner: {trouble}"))
-
-    def _lose(self, key: str, reason: str) -> None:
-        self._asked[key].ended = True
-        self._report(Exited(attempt=_attempt(key), cause=Cause.LOST, reason=reason))
 
 
 def _as_report(event: wire.Message) -> Report:
