@@ -1,0 +1,74 @@
+"""Ridgeline's own history, as `ridge jobs --all --json` prints it."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from manager.errors import RidgeError
+from manager.replay.readers import cells
+from manager.replay.readers.source import label
+from manager.replay.records import TraceJob
+from manager.replay.trace import Trace
+
+
+def parse_list(path: str, text: str) -> list[Any]:
+    try:
+        listed = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise RidgeError(
+            f"{label(path)}, line {error.lineno}: the JSON is cut off or damaged "
+            f"({error.msg.lower()}). Export it again."
+        ) from None
+    except (RecursionError, ValueError):
+        listed = None
+    if not isinstance(listed, list):
+        raise RidgeError(f"{label(path)} is JSON, but not a list such as `ridge` prints.")
+    return listed
+
+
+def read_jobs(path: str, listed: Iterable[Any], trace: Trace) -> None:
+    trace.unit = "cores"
+    for position, entry in enumerate(listed, 1):
+        try:
+            job = _job(entry)
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+            problem = f"lacks {error}" if isinstance(error, KeyError) else "has a wrong value"
+            raise RidgeError(
+                f"{label(path)}: entry {position} {problem}. "
+                "Export the history with `ridge jobs --all --json`."
+            ) from None
+        if isinstance(job, str):
+            trace.tally.skipped[job] += 1
+        else:
+            trace.jobs.append(job)
+
+
+def _job(entry: Mapping[str, Any]) -> TraceJob | str:
+    """The job, or the reason to leave it out."""
+    submit, start, end = (
+        cells.instant(str(entry[key])) for key in ("submitted_at", "started_at", "ended_at")
+    )
+    if submit is None:
+        return "no submit time"
+    if end is None:
+        return "not finished"
+    # Time spent suspended lies between the start and the end, and is not run time.
+    run = 0 if start is None else cells.number(str(entry.get("run_time_s"))) or end - start
+    if run <= 0:
+        return "no run time"
+    nodes = int(entry.get("nodes") or len(entry.get("hosts") or ()) or 1)
+    cores = int(entry["cpus"]) * nodes
+    if cores <= 0 or nodes <= 0:
+        return "no size"
+    return TraceJob(
+        id=cells.job_id(str(entry["id"])),
+        submit=submit,
+        run=run,
+        estimate=cells.number(str(entry["time_limit_s"])) or None,
+        procs=cores,
+        user=str(entry["user"]),
+        queue=str(entry.get("submitted_queue") or entry["queue"]).lower(),
+        nodes=nodes,
+        memory_mib=int(entry["memory_mib"] or 0) * nodes,
+        gpus=int(entry["gpus"] or 0) * nodes,
+    )

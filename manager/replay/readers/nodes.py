@@ -1,0 +1,53 @@
+"""A list of nodes: a table with a row for each, or what `ridge nodes --json` prints."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from manager.errors import RidgeError
+from manager.replay.readers import cells, history, is_json, table
+from manager.replay.readers.columns import NODE_HEADINGS
+from manager.replay.readers.source import label, read_lines
+from queues import Node, Resources
+
+
+def read_nodes(path: str) -> list[Node]:
+    lines = list(read_lines(path))
+    if is_json(path, lines):
+        return listed_nodes(path, history.parse_list(path, "".join(lines)))
+    header = table.find_header(lines[: table.HEADER_WITHIN], NODE_HEADINGS, {})
+    if header is None or not {"cpus", "memory"} <= header.columns.keys():
+        raise RidgeError(
+            f"{label(path)} is not a list of nodes. It needs the columns cpus and memory, "
+            "and may have name, gpus and group."
+        )
+    nodes = [
+        Node(
+            row.text("name") or f"node-{number}",
+            Resources(
+                int(row.count("cpus")),
+                int(row.read("memory", cells.mebibytes) or 0),
+                int(row.count("gpus")),
+            ),
+            features=frozenset(row.text("group").replace(",", " ").split()),
+        )
+        for number, row in enumerate(table.rows(path, lines[header.lines :], header), 1)
+    ]
+    # sinfo lists a node once for each of its partitions.
+    return list({node.name: node for node in nodes}.values())
+
+
+def listed_nodes(path: str, listed: Iterable[Any]) -> list[Node]:
+    try:
+        return [
+            Node(
+                str(entry["name"]),
+                Resources(int(entry["cpus"]), int(entry["memory_mib"]), int(entry["gpus"])),
+                gpu_model=entry.get("gpu_model"),
+                features=frozenset(map(str, entry.get("features") or ())),
+            )
+            for entry in listed
+        ]
+    except (KeyError, OverflowError, TypeError, ValueError):
+        raise RidgeError(
+            f"{label(path)} is not a list of nodes. Export one with `ridge nodes --json`."
+        ) from None

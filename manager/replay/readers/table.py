@@ -1,0 +1,201 @@
+"""Tables of jobs: CSV in its dialects, and `sacct --parsable2`."""
+
+import csv
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from sys import intern
+
+from manager.replay.readers import cells
+from manager.replay.readers.columns import Column, Layout, recognise
+from manager.replay.readers.source import bad_line, quoted
+from manager.replay.records import TraceJob
+from manager.replay.trace import Trace
+
+SEPARATORS = "|,;\t "
+HEADER_WITHIN = 30  # lines
+UNFINISHED = {"pending", "held", "starting", "running", "suspended", "stopping", "requeued"}
+_STEP = re.compile(r"\d[\d_+]*\.(?:batch|extern|interactive|\d[\d+]*)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Header:
+    # How many lines come before the first row.
+    lines: int
+    separator: str
+    headings: Sequence[str]
+    columns: dict[str, Column]
+
+
+def find_header(
+    head: Sequence[str], known: Mapping[str, str], mapping: Mapping[str, str]
+) -> Header | None:
+    """The line, and the separator, that give the most columns that we know."""
+    best = None
+    for count, line in enumerate(head, 1):
+        for separator in SEPARATORS:
+            if separator not in line or line.startswith("; "):
+                continue
+            headings = split(line, separator)
+            columns = recognise(headings, known, mapping)
+            # Any title splits at its spaces, and may use our words.
+            enough = max(3, len(headings) // 2) if separator == " " else 1
+            if len(columns) >= enough and (best is None or len(columns) > len(best.columns)):
+                best = Header(count, separator, headings, columns)
+    return best
+
+
+def split(line: str, separator: str) -> list[str]:
+    try:
+        return [cell.strip(' "') for cell in next(_reader([line.strip("\n")], separator), [])]
+    except csv.Error:
+        return []
+
+
+def _reader(lines: Iterable[str], separator: str) -> "csv._reader":
+    # sacct quotes nothing, so a quotation mark in a job's name opens nothing.
+    quoting = csv.QUOTE_NONE if separator == "|" else csv.QUOTE_MINIMAL
+    if separator == " ":
+        lines = (line.strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
+
+
+class Row:
+    """A row's cells by field. One that cannot be read is reported with its line."""
+
+    def __init__(self, path: str, line: int, values: list[str], header: Header) -> None:
+        self._path, self._line, self._values, self._columns = path, line, values, header.columns
+
+    def text(self, field: str) -> str:
+        column = self._columns.get(field)
+        return self._values[column.position].strip().strip('"') if column else ""
+
+    def read(self, field: str, parse: Callable[[str, float], float | None]) -> float | None:
+        text = self.text(field)
+        if not text:
+            return None
+        column = self._columns[field]
+        try:
+            return parse(text, column.unit)
+        except ValueError as error:
+            problem = f"{column.heading} {quoted(text)} {error}"
+            raise bad_line(self._path, self._line, problem) from None
+
+    def count(self, field: str) -> float:
+        return self.read(field, lambda text, unit: (cells.count(text) or 0) * unit) or 0
+
+
+def rows(path: str, lines: Iterable[str], header: Header) -> Iterator[Row]:
+    """The rows after the header, less blank ones, comments, totals and repeats of the header."""
+    reader = _reader(lines, header.separator)
+    width = len(header.headings)
+    least = max(place for place, heading in enumerate(header.headings, 1) if heading)
+    title = header.columns.get("title")
+    headings = [heading.lower() for heading in header.headings]
+    line = header.lines + 1
+    try:
+        for values in reader:
+            first = next((value.strip().lower() for value in values if value.strip()), "#")
+            repeated = first in headings and [v.strip().lower() for v in values] == headings
+            if not (repeated or first.startswith(("#", "---")) or first == "total"):
+                if title and header.separator == "|" and len(values) > width:
+                    # sacct does not escape a bar in a job's name.
+                    del values[title.position : title.position + len(values) - width]
+                if len(values) < least or any(value.strip() for value in values[width:]):
+                    cause = " (is the file cut off?)" if len(values) < least else ""
+                    problem = f"{len(values)} fields where the header has {width}{cause}"
+                    raise bad_line(path, line, problem)
+                yield Row(path, line, values, header)
+            line = header.lines + reader.line_num + 1
+    except csv.Error as error:
+        raise bad_line(path, line, str(error)) from None
+
+
+def read_jobs(
+    path: str, lines: Iterable[str], header: Header, layout: Layout, trace: Trace
+) -> None:
+    if "id" not in header.columns and not header.headings[0]:
+        header.columns["id"] = Column(0, "the index")
+    from_sacct = header.separator == "|" or "state" in header.columns
+    steps = 0
+    sized: list[tuple[TraceJob, dict[str, int]]] = []
+    for row in rows(path, lines, header):
+        if from_sacct and _STEP.fullmatch(row.text("id")) and not row.text("request"):
+            steps += 1
+        elif isinstance(job := _timed_job(row, layout), str):
+            trace.tally.skipped[job] += 1
+        else:
+            sized.append((job, _resources(row, job, trace)))
+    if steps:
+        trace.tally.notes.append(f"{steps:,} rows are steps of jobs, not jobs")
+    _keep_sized(sized, trace)
+    if "id" not in header.columns:
+        trace.jobs.sort(
+            key=lambda job: (job.submit, job.run, job.procs, job.estimate or 0, job.user)
+        )
+        for number, job in enumerate(trace.jobs, 1):
+            job.id = number
+
+
+def _timed_job(row: Row, layout: Layout) -> TraceJob | str:
+    """The job, as yet without its size, or the reason to leave it out."""
+
+    def instant(text: str, unit: float) -> float | None:
+        return cells.instant(text, unit, layout.date_format)
+
+    submit, run = row.read("submit", instant), row.read("run", cells.seconds)
+    request = row.read("request", cells.seconds) or None
+    if row.text("state").lower() in UNFINISHED:
+        return "not finished"
+    if run is None:
+        start, end = row.read("start", instant), row.read("end", instant)
+        run = 0 if start is None or end is None else end - start
+    if submit is None:
+        return "no submit time"
+    if run <= 0:
+        return "no run time"
+    user, queue = intern(row.text("user")), intern(row.text("queue").lower())
+    return TraceJob(cells.job_id(row.text("id")), submit, run, request, 0, user, queue)
+
+
+def _resources(row: Row, job: TraceJob, trace: Trace) -> dict[str, int]:
+    """Fill in the job's shape, and give its size in every unit that the row has."""
+    asked = {field: row.count(field) for field in ("size", "nodes", "cpus", "gpus")}
+    if any(amount % 1 for amount in asked.values()) or row.count("gpu_share") % 1:
+        trace.tally.altered["part of a core or GPU, rounded up"] += 1
+    sizes = {field: math.ceil(amount) for field, amount in asked.items()}
+    tres = dict(re.findall(r"([\w/]+)=(\d[\d.]{0,12}\w?)", row.text("tres").lower()))
+    for field, key in (("nodes", "node"), ("cpus", "cpu"), ("gpus", "gres/gpu")):
+        if not sizes[field] and tres.get(key, "").isdecimal():
+            sizes[field] = int(tres[key])
+    job.nodes, job.gpus = sizes["nodes"], sizes["gpus"]
+
+    def memory(text: str, unit: float) -> float | None:
+        # Slurm before 21.08 marks a request as being for each node or for each core.
+        times = {"n": sizes["nodes"], "c": sizes["cpus"]}.get(text[-1].lower())
+        if times is None or not text[0].isdigit():
+            return cells.mebibytes(text, unit)
+        return (cells.mebibytes(text[:-1], unit) or 0) * times
+
+    granted = row.read("tres", lambda *_: cells.mebibytes(tres.get("mem", "")))
+    job.memory_mib = math.ceil(granted or row.read("memory", memory) or 0)
+    return sizes
+
+
+def _keep_sized(sized: Sequence[tuple[TraceJob, dict[str, int]]], trace: Trace) -> None:
+    """Choose one unit for the whole trace, and keep the jobs that have a size in it.
+
+    Where no job spans nodes, a count of nodes would make all jobs alike, so it comes last.
+    """
+    units = {"size": "processors", "nodes": "nodes", "cpus": "cores", "gpus": "GPUs"}
+    largest = {field: max((sizes[field] for _, sizes in sized), default=0) for field in units}
+    usable = [field for field in units if largest[field] > (field == "nodes")]
+    chosen = usable[0] if usable else "nodes"
+    trace.unit = units[chosen]
+    for job, sizes in sized:
+        job.procs, job.cores = sizes[chosen], sizes["cpus"]
+        if job.procs:
+            trace.jobs.append(job)
+        else:
+            trace.tally.skipped["no size"] += 1
