@@ -1,0 +1,245 @@
+"""An array: one record for many tasks, each of which is an ordinary job while it runs.
+
+    blocked -> unstarted <-> offered -> live -> ended (only counted)
+        \\          \\
+         +----------+--> dropped
+
+The scheduler is *offered* only as many tasks as could start now, and one more to keep the
+array's place in line. An offered task is not stored and can be taken back; it becomes a *live*
+job of its own when something happens to it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from queues import events
+from queues.errors import Refused
+from queues.jobs import (
+    CANCELLED,
+    COMPLETED,
+    FAILED,
+    FINAL_STATES,
+    HELD,
+    PENDING,
+    RUNNING,
+    SUSPENDED,
+    USER_HOLD,
+    Job,
+)
+from queues.scheduler import Scheduler
+from queues.tasks.numbers import Numbers, Spans
+
+MAX_OFFERED = 1024  # when all of these start, more are offered at the same instant
+PARKED = "elastic"
+
+
+@dataclass(slots=True)
+class Stretch:
+    """An elastic job's bounds, and the number of tasks that it may run now."""
+
+    least: int = 1
+    most: int | None = None
+    size: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Array:
+    job: Job
+    """The pattern for its tasks, and the array's own state. No scheduler holds it."""
+    numbers: Numbers
+    unstarted: Spans
+    at_once: int | None = None
+    stretch: Stretch | None = None
+    follows: int | None = None
+    """The array whose tasks must succeed first, number by number."""
+    blocked: Spans = field(default_factory=Spans)
+    dropped: Spans = field(default_factory=Spans)
+    ended: Counter[str] = field(default_factory=Counter)
+    note: str | None = None
+    """Why tasks were dropped."""
+    offered: dict[int, int] = field(default_factory=dict)
+    """Places by job id, as is `live`."""
+    live: dict[int, int] = field(default_factory=dict)
+    parked: set[int] = field(default_factory=set)
+    """Live tasks that were taken back from an elastic job, and wait for it to grow."""
+    refusal: str | None = None
+
+    @property
+    def waiting(self) -> Spans:
+        return self.unstarted | self.blocked | Spans.of(self.offered.values())
+
+    def _task(self, job_id: int) -> Job:
+        job = self.job
+        return Job(
+            job_id, job.request, job.submitted_at, job.user, job.group, job.queue, job.begin,
+            job.head_starts and dict(job.head_starts), job.holds and dict(job.holds),
+        )  # fmt: skip
+
+    def offer(self, now: float, scheduler: Scheduler, new_id: Callable[[], int]) -> Iterator[int]:
+        """Top up what the scheduler has, or trim it to an elastic job's size. Gives new ids."""
+        limits = [self.at_once, self.stretch.size if self.stretch else None]
+        allowed = min((limit for limit in limits if limit is not None), default=len(self.numbers))
+        room = 0 if self.job.holds else allowed - len(self.live) + len(self.parked)
+        if self.stretch and room < 0:
+            self._park(now, scheduler, -room)
+        while self.parked and room > 0:
+            self.parked.remove(task := min(self.parked))
+            scheduler.apply(now, events.Release(task, PARKED))
+            room -= 1
+        self.take_back(now, scheduler, keep=max(room, 0))
+        self.refusal = None
+        wanted = min(room, self._could_start(scheduler) + 1, MAX_OFFERED)
+        while self.unstarted and len(self.offered) < wanted:
+            try:
+                job_id = self.make(now, scheduler, new_id(), next(iter(self.unstarted)))
+            except Refused as refusal:  # the nodes are gone, or its user has too many jobs
+                self.refusal = str(refusal)
+                return
+            yield job_id
+
+    def _could_start(self, scheduler: Scheduler) -> int:
+        free, request = scheduler.free(), self.job.request
+        needs = (request.cpus, request.memory_mib, request.gpus)
+        return min(max(free[kind], 0) // n for kind, n in enumerate(needs) if n) // request.nodes
+
+    def make(self, now: float, scheduler: Scheduler, job_id: int, place: int) -> int:
+        scheduler.apply(now, events.Submit(self._task(job_id)))
+        self.unstarted.discard(place)
+        self.offered[job_id] = place
+        return job_id
+
+    def take_back(self, now: float, scheduler: Scheduler, keep: int = 0) -> None:
+        while len(self.offered) > keep:
+            job_id, place = self.offered.popitem()
+            self.unstarted.add(place)
+            scheduler.apply(now, events.Cancel(job_id))
+
+    def _park(self, now: float, scheduler: Scheduler, count: int) -> None:
+        waiting = [task for task in self.live.keys() - self.parked if not scheduler.jobs[task].run]
+        for task in sorted(waiting)[-count:]:
+            self.parked.add(task)
+            scheduler.apply(now, events.Hold(task, "Waiting for its elastic job to grow.", PARKED))
+
+    def task_ended(self, task: int, state: str) -> None:
+        del self.live[task]
+        self.parked.discard(task)
+        self.ended[state] += 1
+
+    def take_up_again(self, ended: Iterable[tuple[int, str]]) -> int:
+        places = []
+        for number, state in ended:
+            if (place := self.numbers.place(number)) is not None:
+                places.append(place)
+                if not self.dropped.discard(place):
+                    self.ended[state] -= 1
+        self.unstarted |= Spans.of(places)
+        return len(places)
+
+    def steer(self, now: float, scheduler: Scheduler, event: Any) -> None:
+        """Apply a person's event to the pattern, and to each live task that can take it."""
+        job = self.job
+        holds = dict(job.holds or {})
+        match event:
+            case events.Cancel():
+                self.take_back(now, scheduler)
+                self.dropped, self.unstarted, self.blocked = (
+                    self.dropped | self.waiting, Spans(), Spans(),
+                )  # fmt: skip
+                self.note = event.why
+            case events.Hold():
+                holds[event.key] = event.why
+            case events.SuspendJob():
+                holds[SUSPENDED] = "Suspended until it is resumed."
+            case events.Release() | events.ResumeJob():
+                key = event.key if isinstance(event, events.Release) else SUSPENDED
+                holds.pop(key, None)
+            case events.Edit():
+                scheduler.check(replace(self._task(job.id), request=event.request))
+                job.request = event.request
+            case events.MoveJob():
+                scheduler.check(replace(self._task(job.id), queue=event.queue))
+                job.queue = event.queue
+            case events.SetBegin():
+                job.begin = event.begin
+            case events.SetHeadStart():
+                job.head_starts = (job.head_starts or {}) | {event.part: event.seconds}
+        job.holds = holds or None
+        self.take_back(now, scheduler)
+        for task in list(self.live):
+            with suppress(Refused):
+                scheduler.apply(now, replace(event, job_id=task))
+
+    def counts(self, scheduler: Scheduler) -> Counter[str]:
+        counts = Counter(scheduler.jobs[task].state for task in self.live)
+        counts[HELD if USER_HOLD in (self.job.holds or ()) else PENDING] += len(self.waiting)
+        counts[CANCELLED] += len(self.dropped)
+        return counts + self.ended
+
+    def state(self, scheduler: Scheduler) -> str:
+        holds = self.job.holds or {}
+        if any(scheduler.jobs[task].run for task in self.live):
+            return SUSPENDED if SUSPENDED in holds else RUNNING
+        if self.live or self.offered or self.unstarted or self.blocked:
+            return HELD if USER_HOLD in holds else PENDING
+        if self.ended[COMPLETED] == len(self.numbers):
+            return COMPLETED
+        failed = self.ended.total() - self.ended[COMPLETED] - self.ended[CANCELLED]
+        return FAILED if failed else CANCELLED
+
+    def news(self) -> str:
+        """A sentence for the history, about the state that the array has just entered."""
+        if self.job.state not in FINAL_STATES:
+            return f"Its tasks are {self.job.state}."
+        return (
+            f"{self.note or ''} {tally(self.ended + Counter(cancelled=len(self.dropped)))}".strip()
+        )
+
+    def reason(self, now: float, scheduler: Scheduler) -> str | None:
+        if self.job.holds:
+            return next(iter(self.job.holds.values()))
+        if self.job.state != PENDING:
+            return None
+        if self.stretch and not self.stretch.size:
+            return f"Waiting for room for its minimum of {self.stretch.least:,} tasks."
+        for task in (*self.live, *self.offered):
+            return scheduler.reason(task, now)
+        return self.refusal or f"Waiting for the tasks of job {self.follows} to succeed."
+
+    def dump(self) -> dict[str, Any]:
+        stretch = self.stretch
+        return {
+            "numbers": str(self.numbers),
+            "unstarted": (self.unstarted | Spans.of(self.offered.values())).spans,
+            "at_once": self.at_once,
+            "stretch": stretch and [stretch.least, stretch.most, stretch.size],
+            "follows": self.follows,
+            "blocked": self.blocked.spans,
+            "dropped": self.dropped.spans,
+            "ended": dict(self.ended),
+            "note": self.note,
+        }
+
+    @classmethod
+    def load(cls, job: Job, data: dict[str, Any]) -> Array:
+        return cls(
+            job,
+            Numbers.parse(data["numbers"])[0],
+            Spans(data["unstarted"]),
+            data["at_once"],
+            data["stretch"] and Stretch(*data["stretch"]),
+            data["follows"],
+            Spans(data["blocked"]),
+            Spans(data["dropped"]),
+            Counter(data["ended"]),
+            data["note"],
+        )
+
+
+def tally(counts: Counter[str]) -> str:
+    told = ", ".join(f"{count:,} {state}" for state, count in sorted(counts.items()))
+    return f"Its tasks: {told or 'none'}."

@@ -1,0 +1,185 @@
+"""What follows from a change to a job: for its array, its meta-queue, and those who wait for it.
+
+Nothing here recurses through jobs. A consequence is an event for a scheduler, whose changes
+`_absorb` picks up in its next round, so a chain of any length unwinds in a loop.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from queues import events
+from queues.errors import Refused
+from queues.instructions import Change
+from queues.jobs import COMPLETED, FINAL_STATES, PENDING, RUNNING, Job
+from queues.scheduler import Scheduler
+from queues.tasks import dependencies
+from queues.tasks.array import Array
+from queues.tasks.dependencies import Condition
+from queues.tasks.meta import IDLE, MetaQueue
+from queues.tasks.numbers import Spans
+from queues.tasks.register import Register
+
+
+class Reactions(Register):
+    def __init__(self, scheduler: Scheduler, last_id: int = 0) -> None:
+        super().__init__(scheduler, last_id)
+        self._touched: dict[int, Array] = {}
+        """Arrays whose own state may be out of date."""
+        self._again = False
+        """Something happened that another pass could act on."""
+
+    def _route(self, now: float, event: events.Event) -> None:
+        job_id: int = getattr(event, "job_id", 0)
+        if array := self.arrays.get(job_id):
+            array.steer(now, self.scheduler_of(job_id), event)
+            self._touched[job_id] = array
+        else:
+            self.scheduler_of(job_id).apply(now, event)
+            if isinstance(event, events.Cancel) and job_id in self.metas:
+                self._close(now, self.metas[job_id], "Its meta-queue was cancelled.")
+
+    def _absorb(self, now: float) -> None:
+        while changes := [
+            *self.scheduler.changes(),
+            *(change for meta in self.metas.values() for change in meta.changes()),
+        ]:
+            for change in changes:
+                if self._is_news(change):
+                    self._note(now, change)
+
+    def _is_news(self, change: Change) -> bool:
+        """A task that is merely offered, or was taken back, is not a job to the outside."""
+        job = change.job
+        array = self.array_of(job.id)
+        if array is None or job.id in array.live:
+            return True
+        if job.id not in array.offered:
+            if change.state in FINAL_STATES:
+                self._forget(job.id)
+            return False
+        if change.state == PENDING and not job.claim:
+            return False
+        self._make_live(array, job.id)
+        return True
+
+    def _make_live(self, array: Array, task: int) -> None:
+        if task in array.offered:
+            array.live[task] = array.offered.pop(task)
+            self._touched[array.job.id] = array
+            self._again |= not array.offered
+
+    def _note(self, now: float, change: Change) -> None:
+        job, state = change.job, change.state
+        if meta := self.metas.get(job.id):
+            self._again = True
+            meta.follow(now)
+            if state in FINAL_STATES and not self._wind_up(now, meta, state):
+                return
+        self._tell(job, change.at, change.why, state)
+        if array := self.array_of(job.id):
+            self._touched[array.job.id] = array
+            if state in FINAL_STATES:
+                array.task_ended(job.id, state)
+                self._again = True
+        self._pass_on(now, job, state)
+
+    def _pass_on(self, now: float, job: Job, state: str) -> None:
+        self._reached(now, job.id, None, state)
+        if kin := self.kin.get(job.id):
+            self._reached(now, kin.parent, kin.number, state)
+            if state in FINAL_STATES and (meta := self.metas.get(kin.parent)):
+                meta.ended[state] += 1
+                self._tell(meta.job, now)
+        if state in FINAL_STATES:
+            self._forget(job.id)
+
+    def _settle(self, now: float, arrays: list[Array]) -> None:
+        """Work out arrays' own states. Between passes one may be without tasks for an instant."""
+        for array in arrays:
+            self._touched.pop(array.job.id, None)
+            job, before = array.job, array.job.state
+            job.state = array.state(self.scheduler_of(job.id))
+            if job.state in FINAL_STATES:
+                job.ended_at = now
+                for number in self.dependencies.awaited_tasks(job.id):
+                    self._reached(now, job.id, number, job.state)  # dropped before they started
+            self._tell(job, now, array.news() if job.state != before else None)
+            self._pass_on(now, job, job.state)
+        self._absorb(now)
+
+    def _reached(self, now: float, job: int, task: int | None, state: str) -> None:
+        for waiter, never in self.dependencies.reached(job, task, state):
+            self._again = True
+            with suppress(Refused):  # it ended in this same instant
+                if never:
+                    self._route(now, events.Cancel(waiter, never))
+                elif waiter not in self.dependencies.clauses:
+                    self._route(now, events.Release(waiter, dependencies.HOLD))
+                elif found := self.find(waiter):
+                    self._tell(found, now)
+        if state in FINAL_STATES:
+            for array in self.arrays.values():
+                if array.follows == job and array.blocked:
+                    self._unblock(array, task, state)
+
+    def _unblock(self, array: Array, number: int | None, state: str) -> None:
+        """A task of the array that this one follows has ended, or (with no number) all have."""
+        self._touched[array.job.id] = array
+        self._again = True
+        place = None if number is None else array.numbers.place(number)
+        if number is None:
+            settled, array.blocked = array.blocked, Spans()
+        elif place is not None and array.blocked.discard(place):
+            settled = Spans.of([place])
+        else:
+            return
+        if state == COMPLETED:
+            array.unstarted |= settled
+        else:
+            array.dropped |= settled
+            array.note = dependencies.never(Condition("success", array.follows or 0, number), state)
+
+    def _mind_idleness(self, now: float, meta: MetaQueue) -> None:
+        job = meta.job
+        if IDLE in (job.holds or ()) and meta.has_work:
+            self.scheduler.apply(now, events.Release(job.id, IDLE))
+            self._again = True
+        if job.state != RUNNING or meta.is_busy:
+            meta.idle_since = None
+        elif meta.idle_since is None and not meta.has_work:
+            meta.idle_since = now
+        elif meta.has_work or now >= (meta.idle_since or 0) + meta.idle_limit:
+            # Work that waits while nothing runs no longer fits into the time that is left.
+            self.scheduler.apply(now, events.Cancel(job.id, meta.outcome(), COMPLETED))
+            meta.idle_since = None
+            self._again = True
+
+    def _wind_up(self, now: float, meta: MetaQueue, state: str) -> bool:
+        """Whether the meta-queue ends with its allocation. If not, it waits for another."""
+        old = meta.job
+        if self.tasks_in(meta) and meta.goes_on_after(state):
+            holds = (
+                None if meta.has_work else {IDLE: "All of its tasks are held or wait for others."}
+            )
+            meta.job = Job(
+                old.id, old.request, now, old.user, old.group, meta.queue,
+                head_starts=old.head_starts, holds=holds, attempt=old.attempt, restarts=old.restarts,
+            )  # fmt: skip
+            with suppress(Refused):  # the cluster has shrunk
+                self.scheduler.apply(now, events.Submit(meta.job))
+                self._tell(meta.job, now, "Its allocation ended. The tasks go on in the next one.")
+                return False
+            meta.job = old
+        self._close(now, meta, f"Its meta-queue ended as {state}.")
+        while changes := meta.changes():
+            for change in filter(self._is_news, changes):
+                self._note(now, change)
+        self._settle(now, [a for a in self.arrays.values() if self.inside.get(a.job.id) is meta])
+        return True
+
+    def _close(self, now: float, meta: MetaQueue, why: str) -> None:
+        meta.closed = True
+        for task in self.tasks_in(meta):
+            with suppress(Refused):
+                self._route(now, events.Cancel(task, why))

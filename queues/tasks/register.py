@@ -1,0 +1,60 @@
+"""Who is who in a workload: its arrays and meta-queues, and which task belongs to which."""
+
+from __future__ import annotations
+
+from queues.jobs import Job
+from queues.scheduler import Scheduler
+from queues.tasks.array import Array
+from queues.tasks.dependencies import Dependencies
+from queues.tasks.meta import MetaQueue
+from queues.tasks.work import Kin, Update
+
+
+class Register:
+    def __init__(self, scheduler: Scheduler, last_id: int = 0) -> None:
+        self.scheduler = scheduler
+        self.last_id = last_id
+        self.arrays: dict[int, Array] = {}
+        self.metas: dict[int, MetaQueue] = {}
+        self.kin: dict[int, Kin] = {}
+        self.inside: dict[int, MetaQueue] = {}
+        self.dependencies = Dependencies()
+        self._updates: list[Update] = []
+
+    def new_id(self) -> int:
+        self.last_id += 1
+        return self.last_id
+
+    def scheduler_of(self, job_id: int) -> Scheduler:
+        return self.inside[job_id].scheduler if job_id in self.inside else self.scheduler
+
+    def find(self, job_id: int) -> Job | None:
+        """A job, task or array that has not ended."""
+        array = self.arrays.get(job_id)
+        return array.job if array else self.scheduler_of(job_id).jobs.get(job_id)
+
+    def array_of(self, task: int) -> Array | None:
+        return self.arrays.get(self.kin[task].parent) if task in self.kin else None
+
+    def tasks_in(self, meta: MetaQueue) -> list[int]:
+        """The unfinished tasks that were added to it. An array among them counts as one."""
+        return [task for task, kin in self.kin.items() if kin.parent == meta.job.id]
+
+    def updates(self) -> list[Update]:
+        """What happened since the last call, oldest first."""
+        updates, self._updates = self._updates, []
+        return updates
+
+    def _tell(self, job: Job, at: float, why: str | None = None, state: str | None = None) -> None:
+        group = self.arrays.get(job.id) or self.metas.get(job.id)
+        kin, meta = self.kin.get(job.id), self.inside.get(job.id)
+        self._updates.append(Update(job, at, state or job.state, why, kin, group, meta))
+
+    def _adopt(self, array: Array, task: int) -> None:
+        self.kin[task] = Kin(array.job.id, array.numbers[array.offered[task]])
+        if array.job.id in self.inside:
+            self.inside[task] = self.inside[array.job.id]
+
+    def _forget(self, job_id: int) -> None:
+        for index in (self.kin, self.inside, self.arrays, self.metas, self.dependencies.clauses):
+            index.pop(job_id, None)

@@ -1,0 +1,100 @@
+"""Carries out what `elastic` works out: sets each job's size, and takes tasks back."""
+
+from collections.abc import Iterable
+
+from queues import events
+from queues.errors import Refused
+from queues.jobs import BANDS, STOPPING, Job
+from queues.scheduler import Scheduler
+from queues.tasks.array import Array, Stretch
+from queues.tasks.elastic import Bid, ElasticRules, share_out
+from queues.tasks.work import Work
+
+
+def resize(
+    now: float, scheduler: Scheduler, arrays: Iterable[Array], rules: ElasticRules, rebalance: bool
+) -> None:
+    """Jobs with GPUs share the GPUs, and the others share the cores."""
+    line = sorted(arrays, key=lambda a: (-_band(a), a.job.submitted_at, a.job.id))
+    for gpus in (True, False):
+        members = [
+            _Member(now, scheduler, array, array.stretch, rules)
+            for array in line
+            if array.stretch and bool(array.job.request.gpus) == gpus
+        ]
+        free = scheduler.free()
+        pool = max(free.gpus if gpus else free.cpus, 0) + sum(member.held for member in members)
+        share_out(pool, [member.bid for member in members], rules, rebalance)
+        gaining = [m.bid.band for m in members if m.bid.size > len(m.running)]
+        first_waiting = next((m for m in members if m.bid.least and not m.bid.size), None)
+        for member in members:
+            member.stretch.size = member.bid.size
+            member.give_up(
+                now, scheduler, rules, outranked=max(gaining, default=0) > member.bid.band
+            )
+        # With no task in the scheduler, ordinary jobs would take each core as it came free.
+        if first_waiting and not first_waiting.running and not gaining:
+            waited = now - first_waiting.array.job.submitted_at
+            if first_waiting.bid.least == 1 or waited >= rules.gather_after:
+                first_waiting.stretch.size = first_waiting.bid.least
+
+
+def check_stretch(work: Work, scheduler: Scheduler) -> None:
+    stretch, request = work.stretch or Stretch(), work.job.request
+    if work.inside is not None:
+        raise Refused("a meta-queue's tasks already fill what is free. Submit a plain array.")
+    if not request.requeue:
+        raise Refused("an elastic job's tasks must be able to start again. Drop --no-requeue.")
+    most = min(stretch.most or stretch.least, work.at_once or stretch.least)
+    if stretch.least > most:
+        raise Refused(f"the minimum, {stretch.least} tasks, is above the maximum. Lower it.")
+    needs = (request.cpus, request.memory_mib, request.gpus)
+    room = sum(
+        min(status.node.capacity[kind] // need for kind, need in enumerate(needs) if need)
+        for status in scheduler.nodes()
+    )
+    if room and stretch.least > room // request.nodes:
+        raise Refused(
+            f"the cluster has room for {room // request.nodes} such tasks at once, not "
+            f"{stretch.least}. Lower the minimum."
+        )
+
+
+def _band(array: Array) -> int:
+    return BANDS.index(array.job.request.band)
+
+
+class _Member:
+    def __init__(
+        self, now: float, scheduler: Scheduler, array: Array, stretch: Stretch, rules: ElasticRules
+    ) -> None:
+        self.array, self.stretch = array, stretch
+        job = array.job
+        started = [task for task in map(scheduler.jobs.__getitem__, array.live) if task.run]
+        self.running: list[Job] = [task for task in started if task.state != STOPPING]
+        unit = (job.request.gpus or job.request.cpus) * job.request.nodes
+        self.held = len(started) * unit
+        ready = not job.holds and (job.begin or now) <= now
+        tasks = (
+            len(array.live) + len(array.offered) + len(array.unstarted) if ready else len(started)
+        )
+        most = min(tasks, stretch.most or tasks, array.at_once or tasks)
+        if started:
+            most = max(most, stretch.least if rules.shrink else stretch.size)
+        size = min(stretch.size, most)
+        if not started and not array.ended:
+            size = 0  # it has not begun, so it has nothing to keep
+        least = min(stretch.least, most)
+        self.bid = Bid(_band(array), unit, least, most, size, not job.request.protected)
+
+    def give_up(
+        self, now: float, scheduler: Scheduler, rules: ElasticRules, outranked: bool
+    ) -> None:
+        surplus = len(self.running) - self.bid.size
+        if surplus <= 0 or rules.way == "graceful" or not self.bid.preemptable:
+            return
+        whole = rules.way == "immediate" and outranked
+        losing_least = sorted(self.running, key=lambda task: (task.elapsed(now), -task.id))
+        for task in losing_least if whole else losing_least[:surplus]:
+            why = "Taken back for another elastic job, and requeued."
+            scheduler.apply(now, events.Requeue(task.id, why, rules.grace))

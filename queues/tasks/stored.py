@@ -1,0 +1,59 @@
+"""A workload's jobs as JSON. This is a stored format: keys may be added, and never change."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from queues.jobs import Job
+from queues.stored import dump_job, load_job
+from queues.tasks.array import PARKED, Array
+from queues.tasks.dependencies import Condition
+from queues.tasks.meta import MetaQueue
+from queues.tasks.work import Kin, Update
+from queues.tasks.workload import Workload
+
+
+def dump(workload: Workload, update: Update) -> dict[str, Any]:
+    data = dump_job(update.job)
+    if update.kin:
+        data["kin"] = update.kin
+    if update.meta:
+        data["inside"] = update.meta.job.id
+    if clauses := workload.dependencies.clauses.get(update.job.id):
+        data["after"] = clauses
+    if update.group:
+        data["array" if isinstance(update.group, Array) else "meta"] = update.group.dump()
+    return data
+
+
+def load_array(data: Mapping[str, Any]) -> Array:
+    return Array.load(load_job(data), data["array"])
+
+
+def restore(
+    workload: Workload, now: float, rows: Iterable[Mapping[str, Any]], saved: Any = None
+) -> None:
+    """Take back the live jobs, in order of id, so that each task finds its parent there."""
+    jobs: dict[int | None, list[Job]] = defaultdict(list)
+    for data in rows:
+        if "array" in data:
+            array = workload.arrays[data["id"]] = load_array(data)
+            job = array.job
+        else:
+            job = load_job(data)
+            jobs[data.get("inside")].append(job)
+        if "meta" in data:
+            workload.metas[job.id] = MetaQueue.load(job, data["meta"])
+        if "inside" in data:
+            workload.inside[job.id] = workload.metas[data["inside"]]
+        if "after" in data:
+            clauses = [[Condition(*found) for found in clause] for clause in data["after"]]
+            workload.dependencies.add(job.id, clauses)
+        if "kin" in data:
+            kin = workload.kin[job.id] = Kin(*data["kin"])
+            if parent := workload.arrays.get(kin.parent):
+                parent.live[job.id] = parent.numbers.place(kin.number) or 0
+                parent.parked |= {job.id} if PARKED in (job.holds or ()) else set()
+    workload.scheduler.restore(now, jobs[None], saved)
+    for meta in workload.metas.values():
+        meta.restore(now, jobs[meta.job.id])

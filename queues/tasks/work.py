@@ -1,0 +1,59 @@
+"""What goes into a `Workload`, and what comes out of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from queues.jobs import Job
+from queues.tasks.array import Array, Stretch
+from queues.tasks.dependencies import Clauses
+from queues.tasks.meta import MetaQueue
+from queues.tasks.numbers import Numbers
+
+Target = tuple[int, int | None]
+"""A job's id, and a task's number if one of its tasks is meant."""
+
+
+@dataclass(slots=True)
+class Work:
+    """A submission: a plain job, an array (which may be elastic) or a meta-queue."""
+
+    job: Job
+    numbers: Numbers | None = None
+    at_once: int | None = None
+    stretch: Stretch | None = None
+    idle_limit: float | None = None
+    """Makes it a meta-queue."""
+    inside: int | None = None
+    after: Clauses = field(default_factory=list)
+    follows: int | None = None
+    past: Mapping[Target, str] = field(default_factory=dict)
+    """The states that the jobs and tasks in `after` and `follows` have reached already."""
+
+
+class Kin(NamedTuple):
+    """A task's array or meta-queue, and its number there."""
+
+    parent: int
+    number: int
+
+
+@dataclass(slots=True)
+class Update:
+    """A job must be stored again. `why`, if there is one, is a sentence for its history."""
+
+    job: Job
+    at: float
+    state: str
+    why: str | None
+    kin: Kin | None = None
+    group: Array | MetaQueue | None = None
+    """Set if the job is one."""
+    meta: MetaQueue | None = None
+    """The meta-queue that it runs in."""
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return self.meta.hosts_of(self.job.hosts) if self.meta else self.job.hosts

@@ -1,0 +1,171 @@
+"""The scheduler, with arrays, dependencies, elastic jobs and meta-queues around it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from queues import events
+from queues.errors import Refused
+from queues.instructions import Instruction
+from queues.jobs import FINAL_STATES, PENDING, RUNNING
+from queues.scheduler import Scheduler
+from queues.tasks import dependencies
+from queues.tasks.array import Array
+from queues.tasks.dependencies import Condition
+from queues.tasks.elastic import ElasticRules
+from queues.tasks.meta import MetaQueue
+from queues.tasks.numbers import Spans
+from queues.tasks.reactions import Reactions
+from queues.tasks.resizing import check_stretch, resize
+from queues.tasks.work import Kin, Work
+
+WAITING_FOR_OTHERS = "Waiting for other jobs."
+
+
+class Workload(Reactions):
+    """Takes the scheduler's events and gives its instructions. It pickles, as the scheduler does."""
+
+    def __init__(
+        self, scheduler: Scheduler, rules: ElasticRules | None = None, last_id: int = 0
+    ) -> None:
+        super().__init__(scheduler, last_id)
+        self.rules = rules or ElasticRules()
+        self._rebalance_at = 0.0
+
+    def check(self, work: Work) -> list[str]:
+        """Warnings for the owner. Raises `Refused` if `submit` would."""
+        if work.stretch:
+            check_stretch(work, self.scheduler)
+        if work.inside is None:
+            return self.scheduler.check(work.job)
+        meta = self.metas.get(work.inside)
+        if meta is None or meta.closed:
+            raise Refused(f"job {work.inside} is not an open meta-queue. See: ridge meta --help")
+        meta.check(work.job)
+        return []
+
+    def submit(self, now: float, work: Work) -> list[str]:
+        warnings, job = self.check(work), work.job
+        self.last_id = max(self.last_id, job.id)
+        if work.inside is not None:
+            meta = self.inside[job.id] = self.metas[work.inside]
+            self.kin[job.id] = Kin(meta.job.id, meta.added)
+            meta.added += 1
+            self._tell(meta.job, now)
+        if work.after:
+            self.dependencies.add(job.id, work.after)
+            job.holds = (job.holds or {}) | {dependencies.HOLD: WAITING_FOR_OTHERS}
+        if work.numbers is None:
+            self.scheduler_of(job.id).apply(now, events.Submit(job))
+        else:
+            every = Spans([(0, len(work.numbers))])
+            array = Array(job, work.numbers, every, work.at_once, work.stretch, work.follows)
+            if work.follows is not None:
+                array.unstarted, array.blocked = Spans(), every
+            self.arrays[job.id] = self._touched[job.id] = array
+            job.state = array.state(self.scheduler)
+            self._tell(job, now, f"Submitted with {len(work.numbers):,} tasks.")
+            self._rebalance_at = now if work.stretch else self._rebalance_at
+        if work.idle_limit is not None:
+            self.metas[job.id] = MetaQueue(job, work.idle_limit, job.queue)
+        for (other, task), state in work.past.items():
+            self._reached(now, other, task, state)
+        self._absorb(now)
+        return warnings
+
+    def apply(self, now: float, event: events.Event) -> None:
+        self._route(now, event)
+        self._absorb(now)
+
+    def task(self, now: float, array_id: int, number: int) -> int:
+        """The id of an array's unfinished task, which becomes a job if it is not one yet."""
+        array = self.arrays[array_id]
+        place, scheduler = array.numbers.place(number), self.scheduler_of(array_id)
+        known = array.live | array.offered
+        task = next((task for task, at in known.items() if at == place), None)
+        if task is None:
+            if place is None or place not in array.waiting:
+                raise Refused(f"task {array_id}_{number} has already ended.")
+            task = array.make(now, scheduler, self.new_id(), place)
+            self._adopt(array, task)
+            if array.blocked.discard(place):
+                self.dependencies.add(task, [[Condition("success", array.follows or 0, number)]])
+                scheduler.apply(now, events.Hold(task, WAITING_FOR_OTHERS, dependencies.HOLD))
+        self._make_live(array, task)
+        self._tell(scheduler.jobs[task], now)
+        self._absorb(now)
+        return task
+
+    def retry(self, now: float, array: Array, ended: Iterable[tuple[int, str]]) -> None:
+        """Queue ended tasks again, given by number and state. The array may have ended too."""
+        job = array.job
+        if job.state in FINAL_STATES:
+            job.holds = job.ended_at = array.note = None
+            job.submitted_at = now
+        self.arrays[job.id] = self._touched[job.id] = array
+        count = array.take_up_again(ended)
+        job.state = array.state(self.scheduler_of(job.id))
+        self._tell(job, now, f"{count:,} of its tasks were queued again.")
+
+    def uncount(self, now: float, meta: MetaQueue, state: str) -> None:
+        """One of its ended tasks has been added again."""
+        meta.ended[state] -= 1
+        self._tell(meta.job, now)
+
+    def schedule(self, now: float) -> list[Instruction]:
+        """Go round until nothing more follows: a task's start offers the next, and so on."""
+        instructions: list[Instruction] = []
+        self._again = True
+        while self._again:
+            self._offer(now)
+            self._again = False
+            outer = self.scheduler.schedule(now)
+            self._absorb(now)
+            # Tasks are told to stop before their allocation is, so that they get their grace.
+            for meta in list(self.metas.values()):
+                instructions += meta.schedule(now)
+            instructions += outer
+            self._absorb(now)
+            if not self._again:
+                self._settle(now, list(self._touched.values()))
+            if not self._again:
+                for meta in list(self.metas.values()):
+                    self._mind_idleness(now, meta)
+        return instructions
+
+    def _offer(self, now: float) -> None:
+        if elastic := [array for array in self.arrays.values() if array.stretch]:
+            due = now >= self._rebalance_at
+            self._rebalance_at = now + self.rules.interval if due else self._rebalance_at
+            resize(now, self.scheduler, elastic, self.rules, due)
+        for array in self.arrays.values():
+            for task in array.offer(now, self.scheduler_of(array.job.id), self.new_id):
+                self._adopt(array, task)
+        self._absorb(now)
+
+    def wake_at(self) -> float | None:
+        times = [self.scheduler.wake_at()]
+        for meta in self.metas.values():
+            times.append(meta.scheduler.wake_at())
+            if meta.idle_since is not None:
+                times.append(meta.idle_since + meta.idle_limit)
+        if any(array.stretch and not array.job.holds for array in self.arrays.values()):
+            times.append(self._rebalance_at)
+        return min((time for time in times if time is not None), default=None)
+
+    def outstanding(self) -> list[Instruction]:
+        """The instructions that the backend has not yet confirmed."""
+        inner = [i for m in self.metas.values() for i in m.placed(m.scheduler.outstanding())]
+        return inner + self.scheduler.outstanding()
+
+    def reason(self, job_id: int, now: float) -> str | None:
+        job, meta = self.find(job_id), self.inside.get(job_id)
+        if job is None:
+            return None
+        if job_id in self.dependencies.clauses and job.state == PENDING:
+            return self.dependencies.reason(job_id)
+        if meta and meta.job.state != RUNNING and job.state == PENDING and not job.holds:
+            return f"Waiting for meta-queue {meta.job.id} to get its allocation."
+        if job_id in self.arrays:
+            return self.arrays[job_id].reason(now, self.scheduler_of(job_id))
+        return self.scheduler_of(job_id).reason(job_id, now)
