@@ -1,7 +1,6 @@
 """Errors that are meant for a person: one line that names the cause and the fix."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 
 class RidgeError(Exception):
@@ -44,6 +43,8 @@ class Unavailable(RidgeError):
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that points from a misspelt word to the right one, or lists the choices."""
+    from difflib import get_close_matches  # commands that succeed need not load it
+
     choices = sorted(known)
     close = get_close_matches(word.lower(), choices, n=1)
     if close:

@@ -46,7 +46,9 @@ Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
 JobRef = Annotated[str, Field(pattern=r"^[0-9]{1,15}(_[0-9]{1,15})?$")]
 """A job's id, such as `12`, or one task of it, such as `12_3`."""
 
-Band = Literal["lowest", "below_normal", "normal", "above_normal", "highest"]
+Band = Literal["lowest", "below-normal", "normal", "above-normal", "highest"]
+SignalTarget = Literal["all", "command", "steps"]
+"""Every process, only the one that the job began with, or only those started by `srun`."""
 
 
 class Body(BaseModel):
@@ -97,7 +99,9 @@ class JobRequest(Body):
 
     command: list[Text] = []
     """The program and its arguments. With `script` or `app`, the arguments alone."""
-    script: Annotated[str, Field(max_length=MAX_SCRIPT_BYTES), AfterValidator(_no_nul)] | None = None
+    script: Annotated[str, Field(max_length=MAX_SCRIPT_BYTES), AfterValidator(_no_nul)] | None = (
+        None
+    )
     """The text of a script. Without a `#!` line, `sh` runs it."""
     name: Name | None = None
     queue: Name | None = None
@@ -146,10 +150,12 @@ class JobRequest(Body):
     hold: bool = False
     begin: AwareDatetime | None = None
     reservation: Name | None = None
+    """Run on the nodes of this reservation, within its time."""
     priority: Band = "normal"
     signal: SignalName | None = None
     """Sent `signal_lead_s` before the time limit, and first when the job has to yield."""
     signal_lead_s: Annotated[float, Field(ge=0, le=MAX_SECONDS)] = 60
+    signal_to: SignalTarget = "all"
     checkpoint: bool = False
     """The job saves its work on `signal`, and goes on from there when it starts again."""
     requeue: bool = True
@@ -157,7 +163,7 @@ class JobRequest(Body):
     array: Annotated[str, Field(max_length=65536)] | None = None
     """Task numbers, such as `0-99`, `1,5,9`, `0-99:3`, or `0-9999%50` for 50 at a time."""
     sweep: list[Text] | None = Field(default=None, min_length=1, max_length=MAX_SWEEP_LINES)
-    """One task for each line, which replaces `{}` in `command` and is in `RIDGE_TASK_LINE`."""
+    """One task for each line, which replaces each word `{}` of `command` and is in `RIDGE_TASK_LINE`."""
     elastic: Elastic | None = None
     meta_queue: MetaQueue | None = None
     inside: JobRef | None = None

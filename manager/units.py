@@ -2,7 +2,6 @@
 
 import math
 import re
-import signal
 
 from manager.errors import RidgeError
 
@@ -62,6 +61,8 @@ def parse_memory(text: str) -> int:
 
 def parse_signal(text: str) -> str:
     """The bare name, such as `USR1`, of a signal given as `usr1`, `SIGUSR1` or `10`."""
+    import signal  # slow to load, and few commands need it
+
     word = text.strip().upper().removeprefix("SIG")
     try:
         found = signal.Signals(int(word)) if word.isdigit() else signal.Signals[f"SIG{word}"]

@@ -5,6 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
+from manager.account import Caller
+
 State = Literal[
     "pending", "held", "starting", "running", "suspended", "stopping",
     "completed", "failed", "cancelled", "timeout", "preempted",
@@ -30,6 +32,10 @@ class Tasks(View):
     counts: dict[State, int]
     unstarted: str
     """The numbers of the waiting tasks that have no job of their own yet, such as `4-99`."""
+    dropped: str = ""
+    """The numbers of those that were cancelled before they had one."""
+    at_once: int | None = None
+    kind: Literal["array", "elastic", "meta-queue"] = "array"
 
 
 class Job(View):
@@ -55,6 +61,12 @@ class Job(View):
     started_at: datetime | None
     ended_at: datetime | None
     estimated_start: datetime | None = None
+    estimated_start_by_limits: datetime | None = None
+    """The start if every job ran to its limit."""
+    estimated_at: datetime | None = None
+    """When the estimates were made."""
+    submitted_queue: str
+    priority: str = "normal"
     run_time_s: float
     """Time spent running, without waits and suspensions."""
     head_start_s: float = 0
@@ -66,6 +78,8 @@ class Job(View):
     """Its number in the array."""
     tasks: Tasks | None = None
     """For an array or a meta-queue."""
+    shared_with: str | None = None
+    """The group that may add to this meta-queue, or change this task of one."""
     directory: str | None = None
     """This and the fields below are shown only to the job's owner and to administrators."""
     output: str | None = None
@@ -73,6 +87,18 @@ class Job(View):
     labels: dict[str, str] = {}
     details: dict[str, JsonValue] = {}
     """What the manager found out: the kind of application, the program's score, and the like."""
+
+    def is_open_to(self, caller: Caller) -> bool:
+        if caller.owns(self.user):
+            return True
+        return self.parent_id is not None and self.shared_with in caller.account.group_names
+
+    def as_seen_by(self, caller: Caller) -> "Job":
+        if self.is_open_to(caller):
+            return self
+        private = {"directory": None, "output": None, "error": None, "labels": {}, "details": {}}
+        # How a job ended may quote its paths or its command.
+        return self.model_copy(update=private | ({"reason": None} if self.ended_at else {}))
 
 
 class Accepted(Job):

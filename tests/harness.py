@@ -52,7 +52,8 @@ class LiveManager:
         (self.home / "config.toml").write_text(config)
         ours = ("RIDGE_", "SLURM_", "SBATCH_", "KUBECONFIG", "DOCKER_HOST")
         inherited = {key: value for key, value in os.environ.items() if not key.startswith(ours)}
-        self.env = inherited | {"RIDGE_HOME": str(self.home)} | (env or {})
+        own = {"RIDGE_HOME": str(self.home), "RIDGE_CLIENT_CONFIG": os.devnull}
+        self.env = inherited | own | (env or {})
         self.process = None
 
     def __enter__(self):

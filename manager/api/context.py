@@ -46,7 +46,7 @@ VisibleJob = Annotated[views.Job, Depends(_visible_job)]
 
 
 async def _own_job(job: VisibleJob, caller: Who) -> views.Job:
-    if not caller.owns(job.user):
+    if not job.is_open_to(caller):
         raise Forbidden(f"job {job.id} belongs to {job.user}. Ask them or an administrator.")
     return job
 

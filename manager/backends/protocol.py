@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from manager.account import Account
+from manager.spec import SignalTarget
 from queues import Node
 
 
@@ -51,6 +52,8 @@ class Launch:
     attach: Literal["pipes", "terminal"] | None = None
     """Keep input open, and all output, for `Backend.attach`; the three files are not used."""
     image: str | None = None
+    signal_to: SignalTarget = "all"
+    """Who gets the `signal` of `Backend.stop`. TERM and KILL go to all."""
     root: bool = False
     tools: bool = False
     """The job has steps or tasks, or calls `ridge` or `sbatch`: a container needs our tools."""
@@ -149,6 +152,8 @@ class Site:
     instance: str
     """Eight hex digits that stay with the store. They tell our pods from another manager's."""
     report: Callable[[Report], None]
+    job_socket: Path | None = None
+    """Where jobs reach the manager. It is alone in its folder, which a container may mount."""
 
 
 class Channel(Protocol):
@@ -174,7 +179,9 @@ class Channel(Protocol):
 class Backend(Protocol):
     """The methods that give a channel raise `RidgeError` when they cannot."""
 
-    async def open(self, site: Site, live: Collection[Launch], started: Collection[Attempt]) -> None:
+    async def open(
+        self, site: Site, live: Collection[Launch], started: Collection[Attempt]
+    ) -> None:
         """Report every node before returning, and adopt what an earlier manager left.
 
         Report how each `live` attempt stands. One that cannot be found is `Cause.LOST` if it is
@@ -196,7 +203,7 @@ class Backend(Protocol):
 
     def resume(self, attempt: Attempt) -> None: ...
 
-    def signal(self, attempt: Attempt, name: str) -> None:
+    def signal(self, attempt: Attempt, name: str, to: SignalTarget = "all") -> None:
         """`name` is bare, such as `USR1`."""
 
     def stop(self, attempt: Attempt, signal: str | None, grace_s: float) -> None:

@@ -54,3 +54,6 @@ class Extension:
 
     def changed(self, job: Job, entry: HistoryEntry) -> None:
         """An entry of the job's history is on disk."""
+
+    def warned(self, job: Job, text: str) -> None:
+        """The job will soon be ended, by its queue's limit or for maintenance. Tell its owner."""

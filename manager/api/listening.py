@@ -1,0 +1,122 @@
+"""The sockets that the API is served on."""
+
+import asyncio
+import contextlib
+import socket
+import ssl
+import struct
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from manager.config import ServerSettings
+from manager.errors import RidgeError
+from manager.home import job_socket_path, socket_path
+
+BACKLOG = 2048
+CLOSING_S = 1  # streams never end by themselves, and their clients reconnect
+
+
+class _PeerAware(HttpToolsProtocol):
+    """Tells routes which user is at the other end of a Unix socket, as the kernel vouches."""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        layout = struct.Struct("iII")
+        connection = transport.get_extra_info("socket")
+        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size)
+        self.app_state = {"peer_uid": layout.unpack(peer)[1]}
+
+
+class _Anonymous(HttpToolsProtocol):
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self.app_state = {"peer_uid": None}
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # several servers share this process, and `serve` handles its signals
+
+
+def _unix(path: Path, mode: int) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_socket():
+            if listener.connect_ex(str(path)) == 0:
+                raise RidgeError(
+                    f"another program listens on {path}. Stop it, or use another path."
+                )
+            path.unlink()
+        listener.bind(str(path))
+        path.chmod(mode)
+    except OSError as error:
+        raise RidgeError(f"cannot listen on {path}: {error.strerror or error}.") from None
+    listener.listen(BACKLOG)
+    return listener
+
+
+def _tcp(address: str) -> socket.socket:
+    host, _, port = address.rpartition(":")
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    try:
+        return socket.create_server((host.strip("[]"), int(port)), family=family, backlog=BACKLOG)
+    except (OSError, OverflowError) as error:
+        raise RidgeError(f"cannot listen on {address}: {error}. Change server.listen.") from None
+
+
+def _server(app: ASGIApp, protocol: type[HttpToolsProtocol], **tls: Any) -> _Server:
+    config = uvicorn.Config(
+        app,
+        http=protocol,
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        backlog=BACKLOG,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=CLOSING_S,
+        ws_ping_timeout=None,  # a suspended job's `srun` cannot answer
+        ws_max_size=4 * 2**20,
+        ws_per_message_deflate=False,
+        **tls,
+    )
+    try:
+        config.load()
+    except (OSError, ssl.SSLError) as error:
+        raise RidgeError(f"cannot use server.tls_certificate and tls_key: {error}.") from None
+    return _Server(config)
+
+
+class Listeners:
+    """Binds at once, so that a bad setting is found before any job is touched."""
+
+    def __init__(self, app: ASGIApp, home: Path, settings: ServerSettings) -> None:
+        own = [_unix(socket_path(home), 0o600)]
+        if settings.socket:
+            own.append(_unix(settings.socket, 0o666))
+        # Root in a container is uid 0 to the kernel, so on the jobs' socket only tokens count.
+        self._servers = {
+            _server(app, _PeerAware): own,
+            _server(app, _Anonymous): [_unix(job_socket_path(home, settings.socket), 0o666)],
+        }
+        if settings.listen:
+            tls = {"ssl_certfile": settings.tls_certificate, "ssl_keyfile": settings.tls_key}
+            self._servers[_server(app, _Anonymous, **tls)] = [_tcp(settings.listen)]
+
+    @contextlib.asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        running = asyncio.gather(*(s.serve(sockets) for s, sockets in self._servers.items()))
+        try:
+            yield
+        finally:
+            for server in self._servers:
+                server.should_exit = True
+            await running

@@ -1,0 +1,76 @@
+"""Every job's history as one stream, which a client can leave and take up again."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Header
+from fastapi.responses import StreamingResponse
+
+from manager import views
+from manager.account import Caller
+from manager.api.context import Service, Who
+from manager.service.manager import Manager
+from manager.store import queries
+
+router = APIRouter(tags=["jobs"])
+
+BATCH = 500
+KEEP_ALIVE_S = 15
+GATHER_S = 0.05  # one query then serves a burst of entries
+
+
+class EventStream(StreamingResponse):
+    media_type = "text/event-stream"
+
+
+@router.get("/events", response_class=EventStream)
+async def stream_events(
+    manager: Service,
+    caller: Who,
+    after: queries.Id | None = None,
+    follow: bool = True,
+    last_event_id: Annotated[queries.Id | None, Header()] = None,
+) -> EventStream:
+    """Server-sent events, each an entry of a job's history. Others' entries have no message.
+
+    The stream begins after `Last-Event-ID`, or else after `after`, or else now.
+    """
+    newest = manager.records.ledger.last_entry_id
+    cursor = next(found for found in (last_event_id, after, newest) if found is not None)
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return EventStream(_events(manager, caller, cursor, follow), headers=headers)
+
+
+async def _events(
+    manager: Manager, caller: Caller, cursor: int, follow: bool
+) -> AsyncIterator[str]:
+    """Entries come from the store, so a client that stops reading piles up nothing here."""
+    yield f"id: {cursor}\n\n"
+    while not manager.stopping.is_set():
+        woken = asyncio.ensure_future(manager.waiters.next())
+        try:
+            await asyncio.sleep(0)  # listen before reading, or an entry could slip in between
+            entries = await asyncio.to_thread(_read, manager, caller, cursor)
+            if entries:
+                cursor = entries[-1].id
+                yield "".join(f"id: {e.id}\ndata: {e.model_dump_json()}\n\n" for e in entries)
+            if len(entries) < BATCH:
+                if not follow:
+                    return
+                if not (await asyncio.wait([woken], timeout=KEEP_ALIVE_S))[0]:
+                    yield ":\n\n"
+                await asyncio.sleep(GATHER_S)
+        finally:
+            woken.cancel()
+
+
+def _read(manager: Manager, caller: Caller, cursor: int) -> list[views.HistoryEntry]:
+    with manager.store.session() as session:
+        rows = session.connection().execute(queries.history_after(cursor, BATCH)).mappings()
+        return [
+            views.HistoryEntry.model_validate(
+                dict(row) if caller.owns(row["user"]) else {**row, "message": ""}
+            )
+            for row in rows
+        ]

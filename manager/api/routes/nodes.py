@@ -1,0 +1,130 @@
+"""Nodes, and the times at which they are set aside."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from fastapi import APIRouter
+from pydantic import AwareDatetime, Field
+
+from manager import views
+from manager.api.context import Admin, Service, Who
+from manager.service.manager import Manager
+from manager.service.records import Records, moment
+from manager.spec import Body, Name
+from queues import NodeStatus, Window, events
+
+router = APIRouter(tags=["nodes"])
+
+
+class Drain(Body):
+    reason: Name | None = None
+    deadline: AwareDatetime | None = None
+    """Jobs that still run there then are ended, even protected ones."""
+
+
+class InTheWay(views.View):
+    jobs_in_the_way: list[int]
+
+
+class ReservationRequest(Body):
+    name: Name
+    start: AwareDatetime
+    end: AwareDatetime
+    nodes: list[Name] = Field(default=[], max_length=10_000)
+    """Empty means every node."""
+    group: Name | None = None
+    """With no group, it is for maintenance."""
+
+
+class Reservation(InTheWay):
+    name: str
+    start: datetime
+    end: datetime
+    nodes: list[str]
+    group: str | None
+
+
+def _node(status: NodeStatus) -> views.Node:
+    node, capacity = status.node, status.node.capacity
+    used = status.used
+    state = status.state
+    if state == "unschedulable":
+        state = "draining" if status.jobs else "drained"
+    elif state == "up":
+        state = "full" if used.cpus >= capacity.cpus else "busy" if status.jobs else "idle"
+    return views.Node.model_validate(
+        {
+            "name": node.name, "state": state, "reason": status.reason,
+            "cpus": capacity.cpus, "cpus_used": used.cpus,
+            "memory_mib": capacity.memory_mib, "memory_used_mib": used.memory_mib,
+            "gpus": capacity.gpus, "gpus_used": used.gpus, "gpu_model": node.gpu_model,
+            "features": sorted(node.features), "jobs": status.jobs,
+        }
+    )  # fmt: skip
+
+
+async def _apply(manager: Manager, event: events.Event) -> None:
+    def step(records: Records, now: float) -> None:
+        records.workload.apply(now, event)
+        manager.writer.save_soon()
+
+    await manager.writer.write(step)
+
+
+def _in_the_way(
+    manager: Manager, deadline: float, nodes: Iterable[str], group: str | None = None
+) -> list[int]:
+    return [job.id for job in manager.scheduler.in_the_way(manager.now(), deadline, nodes, group)]
+
+
+@router.get("/nodes")
+async def list_nodes(manager: Service, _: Who) -> list[views.Node]:
+    return [_node(status) for status in manager.scheduler.nodes()]
+
+
+@router.post("/nodes/{name}/drain")
+async def drain_node(
+    name: str, manager: Service, caller: Admin, drain: Drain | None = None
+) -> InTheWay:
+    """Start nothing more on a node."""
+    deadline = drain.deadline.timestamp() if drain and drain.deadline else None
+    why = (drain and drain.reason) or f"drained by {caller.account.name}"
+    jobs = _in_the_way(manager, deadline or manager.now(), [name])
+    await _apply(manager, events.Drain(name, why, deadline))
+    return InTheWay(jobs_in_the_way=jobs)
+
+
+@router.post("/nodes/{name}/resume")
+async def resume_node(name: str, manager: Service, _: Admin) -> views.Node:
+    await _apply(manager, events.Undrain(name))
+    return next(_node(found) for found in manager.scheduler.nodes() if found.node.name == name)
+
+
+def _reservation(manager: Manager, window: Window) -> Reservation:
+    return Reservation(
+        name=window.name,
+        start=moment(window.start),
+        end=moment(window.end),
+        nodes=sorted(window.nodes),
+        group=window.group,
+        jobs_in_the_way=_in_the_way(manager, window.start, window.nodes, window.group),
+    )
+
+
+@router.get("/reservations")
+async def list_reservations(manager: Service, _: Who) -> list[Reservation]:
+    return [_reservation(manager, window) for window in manager.scheduler.windows()]
+
+
+@router.post("/reservations", status_code=201)
+async def add_reservation(wanted: ReservationRequest, manager: Service, _: Admin) -> Reservation:
+    start, end = wanted.start.timestamp(), wanted.end.timestamp()
+    window = Window(wanted.name, start, end, frozenset(wanted.nodes), wanted.group)
+    reservation = _reservation(manager, window)
+    await _apply(manager, events.AddWindow(window))
+    return reservation
+
+
+@router.delete("/reservations/{name}", status_code=204)
+async def remove_reservation(name: str, manager: Service, _: Admin) -> None:
+    await _apply(manager, events.RemoveWindow(name))

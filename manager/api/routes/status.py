@@ -1,0 +1,83 @@
+"""The manager itself."""
+
+import asyncio
+import os
+
+from fastapi import APIRouter
+
+from manager import views
+from manager.api.context import Admin, Service, Who
+from manager.config import site_settings
+from manager.errors import Conflict
+from manager.service.manager import VERSION
+from manager.service.records import Records
+from queues.jobs import BACKFILL, INTERACTIVE, NORMAL, QUEUES
+
+router = APIRouter(tags=["manager"])
+
+READ_AT_START = ("backend", "server", "access", "local", "docker", "kubernetes", "simulated")
+
+
+class Reloaded(views.View):
+    changed: list[str]
+    """The sections that differ from before."""
+
+
+@router.get("/status")
+async def get_status(manager: Service, caller: Who) -> views.Status:
+    scheduler = manager.scheduler
+    counts, tiers = scheduler.counts(), scheduler.policy.tiers
+    limits = {INTERACTIVE: tiers.interactive_limit, NORMAL: tiers.normal_limit} if tiers else {}
+
+    def count(queue: str, *states: str) -> int:
+        return sum(counts.get(queue, {}).get(state, 0) for state in states)
+
+    queues = [
+        views.Queue(
+            name=name,
+            limit_s=limits.get(name),
+            waiting=count(name, "pending", "held"),
+            running=count(name, "starting", "running", "stopping"),
+            suspended=count(name, "suspended"),
+        )
+        for name in QUEUES
+        if name != BACKFILL or any(counts.get(name, {}).values())
+    ]
+    return views.Status(
+        pid=os.getpid(),
+        version=VERSION,
+        started_at=manager.started_at,
+        user=caller.account.name,
+        backend=manager.settings.backend,
+        facts=manager.backend.facts(),
+        nodes=len(manager.writer.nodes),
+        queues=queues,
+    )
+
+
+@router.post("/shutdown", status_code=204)
+async def shut_down(manager: Service, _: Admin) -> None:
+    """End the manager. Jobs go on, and the next manager adopts them."""
+    manager.stopping.set()
+
+
+@router.post("/reload")
+async def reload_settings(manager: Service, _: Admin) -> Reloaded:
+    """Read the configuration again. If any of it is wrong, nothing changes."""
+    settings = await asyncio.to_thread(site_settings, manager.home)
+    policy = settings.policy()
+    changed = [name for name, value in settings if value != getattr(manager.settings, name)]
+    if fixed := [name for name in changed if name in READ_AT_START]:
+        raise Conflict(
+            f"a change to {', '.join(fixed)} needs a restart of the manager, which jobs survive. "
+            "Nothing was reloaded."
+        )
+
+    def step(records: Records, now: float) -> None:
+        workload = records.workload
+        workload.scheduler = workload.scheduler.with_policy(now, policy)
+        workload.rules = settings.elastic.rules()
+
+    await manager.writer.write(step)
+    manager.settings = settings
+    return Reloaded(changed=changed)

@@ -1,0 +1,110 @@
+"""Changing jobs. An order for an array goes to each of its tasks."""
+
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from manager import views
+from manager.api.context import Admin, OwnJob, Ref, Service, Who
+from manager.errors import Conflict
+from manager.service import retrying, steering
+from manager.spec import Body, JobEdit, Name, SignalName, SignalTarget
+from manager.units import MAX_SECONDS
+from queues import events
+
+router = APIRouter(tags=["jobs"])
+
+
+class Move(Body):
+    queue: Name
+
+
+class Signal(Body):
+    signal: SignalName
+    to: SignalTarget = "all"
+
+
+class Boost(Body):
+    seconds: Annotated[float, Field(ge=-MAX_SECONDS, le=MAX_SECONDS)]
+    """Replaces any earlier boost. A negative one sets the job back."""
+
+
+@router.post("/jobs/{ref}/cancel")
+async def cancel_job(ref: Ref, job: OwnJob, manager: Service, caller: Who) -> views.Job:
+    """Cancelling a cancelled job changes nothing."""
+    if job.state == "cancelled":
+        return job
+    why = f"Cancelled by {caller.account.name}."
+    return await manager.steer(ref, lambda job_id: events.Cancel(job_id, why))
+
+
+@router.post("/jobs/{ref}/hold")
+async def hold_job(ref: Ref, _: OwnJob, manager: Service, caller: Who) -> views.Job:
+    why = f"Held by {caller.account.name} until it is released."
+    return await manager.steer(ref, lambda job_id: events.Hold(job_id, why))
+
+
+@router.post("/jobs/{ref}/release")
+async def release_job(ref: Ref, _: OwnJob, manager: Service) -> views.Job:
+    return await manager.steer(ref, events.Release)
+
+
+@router.post("/jobs/{ref}/suspend")
+async def suspend_job(ref: Ref, _: OwnJob, manager: Service) -> views.Job:
+    """The job gives up its cores, and keeps its memory and GPUs."""
+    return await manager.steer(ref, events.SuspendJob)
+
+
+@router.post("/jobs/{ref}/resume")
+async def resume_job(ref: Ref, _: OwnJob, manager: Service) -> views.Job:
+    """The job goes on as soon as its cores are free."""
+    return await manager.steer(ref, events.ResumeJob)
+
+
+@router.post("/jobs/{ref}/requeue")
+async def requeue_job(ref: Ref, job: OwnJob, manager: Service) -> views.Job:
+    """Stop the job, and let it start again under the same id."""
+    # A job that is told to checkpoint may itself ask for the requeue that is under way.
+    live = manager.records.workload.find(job.id)
+    if live and live.run and live.run.ending and live.run.ending.outcome == "pending":
+        return job
+    return await manager.steer(ref, events.Requeue)
+
+
+@router.post("/jobs/{ref}/move")
+async def move_job(ref: Ref, move: Move, _: OwnJob, manager: Service, caller: Who) -> views.Job:
+    step = steering.move(ref, move.queue, caller, manager.extensions)
+    return await manager.job(await manager.writer.write(step))
+
+
+@router.patch("/jobs/{ref}")
+async def edit_job(ref: Ref, edit: JobEdit, _: OwnJob, manager: Service, caller: Who) -> views.Job:
+    step = steering.edit(ref, edit, caller, manager.extensions)
+    return await manager.job(await manager.writer.write(step))
+
+
+@router.post("/jobs/{ref}/signal")
+async def signal_job(ref: Ref, signal: Signal, job: OwnJob, manager: Service) -> views.Job:
+    array = manager.records.workload.arrays.get(job.id) if job.tasks else None
+    attempts = [found for found in map(manager.attempt, array.live if array else [job.id]) if found]
+    if not attempts:
+        raise Conflict(f"job {ref} is {job.state}. Only one that has started can be signalled.")
+    for attempt in attempts:
+        manager.backend.signal(attempt, signal.signal, signal.to)
+    return job
+
+
+@router.post("/jobs/{ref}/boost")
+async def boost_job(ref: Ref, boost: Boost, _: Admin, manager: Service) -> views.Job:
+    """Give a job a head start, up to the bound in the settings."""
+    return await manager.steer(ref, lambda job: events.SetHeadStart(job, "boost", boost.seconds))
+
+
+@router.post("/jobs/{ref}/retry")
+async def retry_job(ref: Ref, job: OwnJob, manager: Service, caller: Who) -> views.Job:
+    """Run an ended job or task again, or every failed task of an array or a meta-queue.
+
+    Answers with the new job, or with the array or meta-queue.
+    """
+    return await retrying.retry(manager, ref, job, caller)

@@ -1,0 +1,96 @@
+"""`config.toml`: its sections, and how it is read."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from manager.access.settings import AccessSettings
+from manager.apps.settings import AppsSettings
+from manager.backends.docker.settings import DockerSettings
+from manager.backends.kubernetes.settings import KubernetesSettings
+from manager.backends.local.settings import LocalSettings
+from manager.backends.simulated.settings import SimulatedSettings
+from manager.documents import MAX_DOCUMENT_BYTES, parse_toml
+from manager.errors import RidgeError
+from manager.foresee.settings import ForesightSettings
+from manager.notify.settings import NotifySettings
+from manager.policy import QueuesSection, SchedulingSection, make_policy
+from manager.section import Duration, Section
+from manager.slurm.settings import SlurmSettings
+from queues import Policy
+from queues.tasks.elastic import ElasticRules
+
+
+class ServerSettings(Section):
+    socket: Path | None = None
+    """A socket that every user of this machine may connect to, beside the owner's own."""
+    listen: Annotated[str, Field(pattern=r"^.+:[0-9]{1,5}$")] | None = None
+    tls_certificate: Path | None = None
+    tls_key: Path | None = None
+    url: str | None = None
+    """How jobs reach the manager."""
+    database: str | None = None
+    keep_ended_jobs: Duration | None = None
+    """Unset, they are kept for ever."""
+    log_format: Literal["text", "json"] = "text"
+
+    @model_validator(mode="after")
+    def _key_has_certificate(self) -> Self:
+        if self.tls_key and not self.tls_certificate:
+            raise ValueError("tls_key is set, but tls_certificate is not. Set both")
+        return self
+
+
+class ElasticSettings(Section):
+    mode: Literal["queued", "balanced"] = "queued"
+    bias: Literal["high", "medium", "none"] = "medium"
+    preemption: Literal["graceful", "task", "immediate", "none"] | None = None
+    grow: bool = True
+    grow_by_preemption: bool = True
+    shrink: bool = True
+    interval: Annotated[Duration, Field(ge=0.1)] = 10
+    grace: Duration = 15
+    gather_after: Duration = 3600
+
+    def rules(self) -> ElasticRules:
+        return ElasticRules(**self.model_dump())
+
+
+class Settings(Section):
+    backend: Literal["local", "docker", "kubernetes", "simulated"] = "local"
+    server: ServerSettings = ServerSettings()
+    access: AccessSettings = AccessSettings()
+    local: LocalSettings = LocalSettings()
+    docker: DockerSettings = DockerSettings()
+    kubernetes: KubernetesSettings = KubernetesSettings()
+    simulated: SimulatedSettings = SimulatedSettings()
+    queues: QueuesSection = QueuesSection()
+    scheduling: SchedulingSection = SchedulingSection()
+    elastic: ElasticSettings = ElasticSettings()
+    apps: AppsSettings = AppsSettings()
+    foresight: ForesightSettings = ForesightSettings()
+    slurm: SlurmSettings = SlurmSettings()
+    notify: NotifySettings = NotifySettings()
+
+    def policy(self) -> Policy:
+        return make_policy(self.queues, self.scheduling)
+
+
+def config_path(home: Path) -> Path:
+    return Path(os.environ.get("RIDGE_CONFIG") or home / "config.toml")
+
+
+def site_settings(home: Path) -> Settings:
+    """The settings of the manager in `home`. With no file there, the defaults."""
+    path = config_path(home)
+    return load_settings(path) if "RIDGE_CONFIG" in os.environ or path.exists() else Settings()
+
+
+def load_settings(path: Path) -> Settings:
+    try:
+        with path.open("rb") as file:
+            return parse_toml(file.read(MAX_DOCUMENT_BYTES + 1), Settings, path)
+    except OSError as error:
+        raise RidgeError(f"cannot read {path}: {error.strerror}. Check the path.") from None

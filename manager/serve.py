@@ -1,0 +1,68 @@
+"""Runs a manager until it is told to stop."""
+
+import asyncio
+import contextlib
+import fcntl
+import gc
+import logging
+import os
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+
+import uvloop
+
+from manager import logs
+from manager.config import Settings, site_settings
+from manager.errors import Conflict, RidgeError
+from manager.home import socket_path
+
+log = logging.getLogger(__name__)
+
+
+def serve(home: Path, personal: bool = False) -> None:
+    settings = site_settings(home)
+    with exclusive(home):
+        logs.configure(settings.server.log_format)
+        uvloop.run(_serve(home, settings))
+
+
+@contextlib.contextmanager
+def exclusive(home: Path) -> Iterator[None]:
+    """Hold the lock that allows one manager for each home. The kernel frees it when we die."""
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = os.open(home / "manager.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        hint = "Set RIDGE_HOME to a folder that you can write to."
+        raise RidgeError(f"cannot use {home}: {error.strerror}. {hint}") from None
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Conflict(f"a manager already runs in {home}. End it with: ridge stop") from None
+        yield
+    finally:
+        os.close(lock)
+
+
+async def _serve(home: Path, settings: Settings) -> None:
+    # These take most of a second, which a bad configuration or a second manager need not wait.
+    from manager.api.app import create_app
+    from manager.api.listening import Listeners
+    from manager.assembly import assemble
+
+    manager = assemble(home, settings)
+    app = create_app(manager)
+    gc.freeze()  # the collector need never look at the modules again
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, manager.stopping.set)
+    async with manager.leading() as leads:
+        if leads:
+            listeners = Listeners(app, home, settings.server)
+            async with manager.running(), listeners.serving():
+                log.info(
+                    "listening on %s, with the %s backend", socket_path(home), settings.backend
+                )
+                await manager.stopping.wait()

@@ -1,0 +1,203 @@
+"""Turns an admitted submission into a job."""
+
+import posixpath
+from dataclasses import replace
+from functools import cached_property
+
+from manager import views
+from manager.backends.protocol import Attempt, Backend
+from manager.errors import Forbidden, NotFound, RidgeError, did_you_mean
+from manager.service.extension import Submission
+from manager.service.launching import describe_launch, output_paths
+from manager.service.records import Records, moment
+from manager.spec import Dependency, JobRequest
+from manager.store import queries
+from queues.jobs import CANCELLED, FINAL_STATES, NORMAL, USER_HOLD, Job, Request
+from queues.stored import shared
+from queues.tasks.array import Stretch
+from queues.tasks.dependencies import Condition
+from queues.tasks.numbers import Numbers
+from queues.tasks.work import Target, Work
+
+
+def core_request(request: JobRequest, protected: bool) -> Request:
+    return shared(
+        Request(
+            nodes=request.nodes,
+            time_limit=request.time_limit_s,
+            cpus=request.cpus or 1,
+            memory_mib=request.memory_mib,
+            gpus=request.gpus or int(bool(request.gpu_model)),
+            gpu_model=request.gpu_model,
+            extended=tuple(sorted(request.resources.items())),
+            features=frozenset(request.constraints),
+            only_nodes=frozenset(request.hosts),
+            exclude_nodes=frozenset(request.exclude_hosts),
+            exclusive=request.exclusive,
+            signal=request.signal,
+            signal_lead=request.signal_lead_s,
+            checkpoint=request.checkpoint,
+            requeue=request.requeue,
+            attached=request.attach is not None,
+            protected=protected,
+            band=request.priority,
+        )
+    )
+
+
+def _name(request: JobRequest) -> str:
+    if request.meta_queue or request.script or request.app:
+        return request.app or ("script" if request.script else "meta-queue")
+    word = posixpath.basename(request.command[0])[:256]
+    return word if word and word.isprintable() else "job"
+
+
+class Intake:
+    """Checks a submission when it is made, and changes nothing until `accept`."""
+
+    def __init__(self, records: Records, submission: Submission, now: float) -> None:
+        self.records, self.submission, self.now = records, submission, now
+        self.account = submission.caller.account
+        request = submission.request
+        if request.sweep:
+            if request.array and not request.array.startswith("%"):
+                raise RidgeError("a sweep numbers its own tasks. Limit it with an array of %50.")
+            numbers = f"0-{len(request.sweep) - 1}{request.array or ''}"
+            request = request.model_copy(update={"array": numbers, "sweep": None})
+        self.request = request
+        self.meta = self._meta(request.inside) if request.inside else None
+        self.job = self._job(records.workload.last_id + 1)
+
+    def earlier(self) -> int | None:
+        """The job that this submission's idempotency key has made already."""
+        key = self.request.idempotency_key
+        return self.records.ledger.keyed(self.job.user, key) if key else None
+
+    def _meta(self, ref: str) -> views.Job:
+        meta, caller = self.records.find(ref), self.submission.caller
+        if not caller.owns(meta.user) and meta.shared_with not in caller.account.group_names:
+            raise Forbidden(f"meta-queue {meta.id} is not shared with you. Ask {meta.user}.")
+        request = self.request
+        if request.image or request.root or request.attach or request.queue not in (None, NORMAL):
+            raise RidgeError(
+                "a task takes its queue and image from its meta-queue, and writes to a file. "
+                "Leave those options out."
+            )
+        if caller.account.name != meta.user:
+            self.submission.details["added_by"] = caller.account.name
+            self.submission.warnings.append(f"This task runs as {meta.user}, with their rights.")
+        self.account = self.records.request(meta)[0]
+        return meta
+
+    def _job(self, job_id: int) -> views.Job:
+        request, account, meta = self.request, self.account, self.meta
+        own_group = next(iter(account.group_names), str(account.gid))
+        team = request.meta_queue.share_with if request.meta_queue else meta and meta.shared_with
+        if request.meta_queue and team:
+            if team not in account.group_names:
+                hint = did_you_mean(team, account.group_names)
+                raise RidgeError(f"you are not in a group called {team}. {hint}")
+            self.submission.warnings.append(
+                f"Everyone in {team} can run any command as you through this meta-queue."
+            )
+        queue = request.queue or NORMAL
+        job = views.Job(
+            id=job_id, name=request.name or _name(request), user=account.name,
+            group=meta.group if meta else request.group or own_group,
+            queue=queue, submitted_queue=queue, state="pending", reason=None, exit_code=None,
+            restarts=0, nodes=request.nodes, cpus=request.cpus or 1, memory_mib=request.memory_mib,
+            gpus=request.gpus or 0, time_limit_s=request.time_limit_s, hosts=[],
+            submitted_at=moment(self.now), started_at=None, ended_at=None, run_time_s=0,
+            shared_with=team or None, directory=request.directory or account.home,
+            labels=request.labels, details=self.submission.details,
+        )  # fmt: skip
+        if request.array is not None or request.meta_queue:
+            job.tasks = views.Tasks(total=0, counts={}, unstarted="")
+        job.output, job.error = output_paths(request, job)
+        return job
+
+    @cached_property
+    def work(self) -> Work:
+        request, job, submission = self.request, self.job, self.submission
+        core = Job(
+            job.id, core_request(request, submission.protected), self.now, job.user, job.group,
+            job.queue, request.begin and request.begin.timestamp(), submission.head_starts or None,
+            {USER_HOLD: "Held until it is released."} if request.hold else None,
+        )  # fmt: skip
+        work = Work(core, inside=self.meta.id if self.meta else None)
+        if request.array is not None:
+            work.numbers, work.at_once = Numbers.parse(request.array)
+        if request.elastic:
+            work.stretch = Stretch(request.elastic.min_tasks or 1, request.elastic.max_tasks)
+        if request.meta_queue:
+            work.idle_limit = request.meta_queue.idle_s
+        if request.reservation:
+            self._reserve(core, request.reservation)
+        past: dict[Target, str] = {}
+        work.past = past
+        conditions = [c for wanted in request.after if (c := self._condition(wanted, work, past))]
+        work.after = [conditions] if request.after_any and conditions else [[c] for c in conditions]
+        if request.singleton:
+            self.records.ledger.flush()
+            earlier = self.records.ledger.execute(queries.namesakes(job.user, job.name)).scalars()
+            work.after += [[Condition("end", other)] for other in earlier]
+        return work
+
+    def _reserve(self, core: Job, name: str) -> None:
+        windows = {window.name: window for window in self.records.workload.scheduler.windows()}
+        if name not in windows:
+            raise NotFound(f"there is no reservation {name}. {did_you_mean(name, windows)}")
+        window = windows[name]
+        if window.group is None or window.group not in self.account.group_names:
+            raise Forbidden(f"reservation {name} is for {window.group or 'maintenance'}.")
+        core.group = self.job.group = window.group
+        core.begin = max(core.begin or 0, window.start)
+        core.request = replace(core.request, only_nodes=core.request.only_nodes or window.nodes)
+
+    def _condition(
+        self, wanted: Dependency, work: Work, past: dict[Target, str]
+    ) -> Condition | None:
+        try:
+            other = self.records.find(wanted.job)
+        except NotFound as error:
+            raise RidgeError(f"cannot wait for {wanted.job}: {error}") from None
+        if wanted.when == "task" and work.numbers is not None:
+            self._follow(other, work, past)
+            return None
+        target = (other.id, None) if other.id != other.parent_id else (other.id, other.task_id)
+        past[target] = other.state
+        return Condition("success" if wanted.when == "task" else wanted.when, *target)
+
+    def _follow(self, other: views.Job, work: Work, past: dict[Target, str]) -> None:
+        array = self.records.array(other.id)
+        if array is None:
+            raise RidgeError(f"job {other.id} is not an array, so wait for it as a whole.")
+        if work.follows is not None or (self.request.after_any and len(self.request.after) > 1):
+            raise RidgeError("an array follows one other task by task. Wait for the rest whole.")
+        work.follows = other.id
+        self.records.ledger.flush()
+        for row in self.records.ledger.execute(queries.tasks_of(other.id)):
+            if row.state in FINAL_STATES:
+                past[other.id, row.task_id] = row.state
+        if other.ended_at:
+            past[other.id, None] = other.state if not array.dropped else CANCELLED
+
+    def check(self, backend: Backend) -> list[str]:
+        warnings = self.records.workload.check(self.work)
+        sample = self.job
+        if self.work.numbers is not None:
+            first = {"tasks": None, "parent_id": sample.id, "task_id": self.work.numbers[0]}
+            sample = sample.model_copy(update=first)
+        backend.check(describe_launch(Attempt(sample.id, 1), sample, self.account, self.request))
+        return self.submission.warnings + warnings
+
+    def accept(self) -> views.Job:
+        job, ledger = self.job, self.records.ledger
+        self.records.workload.submit(self.now, self.work)
+        ledger.save(job)
+        ledger.save_request(job.id, self.account, self.request)
+        if self.submission.request.sweep:
+            ledger.save_sweep(job.id, self.submission.request.sweep)
+        if self.request.idempotency_key:
+            ledger.add_key(job, self.request.idempotency_key)
+        return job

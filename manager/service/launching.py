@@ -1,0 +1,97 @@
+"""Works out what a backend must run for a job: its command, files and variables."""
+
+import posixpath
+import re
+
+from manager import patterns, views
+from manager.account import Account
+from manager.backends.protocol import Attempt, Launch
+from manager.spec import JobRequest
+
+DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+LAUNCHERS = re.compile(r"(mpirun|mpiexec|srun)(\..+)?")  # these reach the other nodes themselves
+OUR_COMMANDS = re.compile(r"\b(ridge|sbatch|srun|salloc|squeue|scancel|sinfo|sacct|scontrol)\b")
+NAMES_EACH_TASK = re.compile(r"%[0-9]*[ajJ]")
+
+
+def _is_array(request: JobRequest) -> bool:
+    return request.array is not None
+
+
+def output_paths(request: JobRequest, job: views.Job) -> tuple[str | None, str | None]:
+    """Where output and errors go. An array itself, which writes nothing, shows the patterns."""
+    if request.attach or request.meta_queue:
+        return None, None
+    output = request.output or ("ridge-%A_%a.out" if _is_array(request) else "ridge-%j.out")
+    return _path(output, request, job), request.error and _path(request.error, request, job)
+
+
+def _path(pattern: str, request: JobRequest, job: views.Job) -> str:
+    if not job.tasks:
+        array = (job.parent_id or 0, job.task_id or 0) if _is_array(request) else None
+        host = job.hosts[0] if job.hosts else "%N"
+        name = job.name.replace("/", "_")
+        pattern = patterns.expand(pattern, patterns.job_fields(job.id, name, job.user, host, array))
+    return posixpath.join(job.directory or "/", pattern)
+
+
+def describe_launch(
+    attempt: Attempt, job: views.Job, account: Account, request: JobRequest, line: str | None = None
+) -> Launch:
+    """`line` is the task's line of a sweep."""
+    output, error = output_paths(request, job)
+    variables = {
+        "RIDGE_JOB_ID": str(job.id),
+        "RIDGE_JOB_NAME": job.name,
+        "RIDGE_RESTARTS": str(job.restarts),
+        "RIDGE_CPUS": str(job.cpus),
+    }
+    if job.task_id is not None:
+        variables |= {"RIDGE_PARENT_ID": str(job.parent_id), "RIDGE_TASK_ID": str(job.task_id)}
+    command = list(request.command)
+    if line is not None:
+        variables["RIDGE_TASK_LINE"] = line
+        command = [line if word == "{}" else word for word in command]
+    login = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name}
+    # A job that was submitted from a task must not take itself for one.
+    inherited = {k: v for k, v in request.environment.items() if not k.startswith(_PER_JOB)}
+    one_file = _is_array(request) and not NAMES_EACH_TASK.search(request.output or "%a")
+    return Launch(
+        attempt=attempt,
+        name=job.name,
+        account=account,
+        hosts=tuple(job.hosts),
+        cpus=job.cpus,
+        memory_mib=job.memory_mib or 0,
+        gpus=job.gpus,
+        resources=request.resources,
+        command=command,
+        script=request.script,
+        run_on=request.run_on or ("first" if _reaches_other_nodes(request) else "all"),
+        directory=job.directory or account.home,
+        environment=login | {"PATH": DEFAULT_PATH} | inherited,
+        variables=variables,
+        output=output or "/dev/null",
+        error=error if error != output else None,
+        input=request.input and _path(request.input, request, job),
+        append=request.append or attempt.number > 1 or one_file,
+        attach=request.attach,
+        image=request.image,
+        signal_to=request.signal_to,
+        root=request.root,
+        tools=bool(request.meta_queue or OUR_COMMANDS.search(_text_of(request))),
+    )
+
+
+_PER_JOB = ("RIDGE_TASK_", "RIDGE_PARENT_ID")
+
+
+def _text_of(request: JobRequest) -> str:
+    return " ".join([*request.command, request.script or ""])
+
+
+def _reaches_other_nodes(request: JobRequest) -> bool:
+    if request.script or request.attach == "terminal" or not request.command:
+        return True
+    words = re.split(r"[\s;&|()]+", " ".join(request.command))
+    return any(LAUNCHERS.fullmatch(posixpath.basename(word)) for word in words)

@@ -1,0 +1,108 @@
+"""Becoming the one manager that writes, staying it, and picking up where the store left off."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import secrets
+from pathlib import Path
+
+from sqlalchemy import text
+from sqlalchemy.exc import DBAPIError
+
+from manager.config import Settings
+from manager.errors import RidgeError, Unavailable
+from manager.service.clock import Clock
+from manager.service.records import Records
+from manager.store import schema
+from manager.store.database import Store, unavailable
+from manager.store.ledger import Ledger
+from manager.store.tables.jobs import ValueRow
+from queues import Scheduler
+from queues.tasks import stored
+from queues.tasks.workload import Workload
+
+log = logging.getLogger(__name__)
+RETRY_S = 1
+HEARTBEAT_S = 2
+
+
+class Deposed(RidgeError):
+    """Another manager has led since we did, so all that we remember is out of date."""
+
+
+class Leadership:
+    def __init__(self, store: Store, home: Path, stopping: asyncio.Event) -> None:
+        self._store, self._home, self._stopping = store, home, stopping
+        self._term = secrets.token_hex(8)
+        self.instance = ""
+
+    async def win(self) -> bool:
+        """Stand by until we lead. False if we were told to stop first."""
+        told = ""
+        while not self._stopping.is_set():
+            try:
+                if await asyncio.to_thread(self._store.try_to_lead):
+                    self._take_office()
+                    return True
+                news = "another manager leads; standing by"
+            except DBAPIError as error:
+                cause = str(error.orig).strip().splitlines()[0]
+                if not self._store.is_shared or "authentication" in cause:
+                    where = self._store.engine.url
+                    raise RidgeError(f"cannot use the database {where}: {cause}.") from None
+                news = f"waiting for the database: {cause}"
+            if news != told:
+                log.warning(told := news)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), RETRY_S)
+        return False
+
+    def _take_office(self) -> None:
+        schema.migrate(self._store.writer, self._home / "backups")
+        ledger = Ledger(self._store)
+        self.instance = ledger.value("instance") or secrets.token_hex(4)
+        ledger.save_value("instance", self.instance)
+        ledger.save_value("term", self._term)
+        ledger.commit()
+
+    def load(self, settings: Settings, clock: Clock) -> Records:
+        ledger = Ledger(self._store)
+        saved = ledger.value("scheduling") or {}
+        clock.not_before(saved.get("at", 0))
+        scheduler = Scheduler(settings.policy())
+        workload = Workload(scheduler, settings.elastic.rules(), ledger.last_job_id)
+        stored.restore(workload, clock.now(), ledger.live(), saved.get("scheduler"))
+        ledger.commit()
+        return Records(ledger, workload)
+
+    async def keep(self, broken: asyncio.Event) -> None:
+        """Return when a turn has failed, or the database no longer answers."""
+        with contextlib.suppress(DBAPIError, Unavailable):
+            if self._store.is_shared:
+                self._store.start_lease()
+            while not broken.is_set():
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(
+                        broken.wait(), HEARTBEAT_S if self._store.is_shared else None
+                    )
+                if not broken.is_set():
+                    self._store.writer.execute(text("SELECT 1"))
+                    self._store.writer.commit()
+
+    async def regain(self, settings: Settings, clock: Clock) -> Records:
+        self._store.step_down()
+        while True:
+            await asyncio.sleep(RETRY_S)
+            try:
+                leads = await asyncio.to_thread(self._store.try_to_lead)
+                with self._store.session() as session:
+                    term = session.get(ValueRow, "term")
+                if term is None or json.loads(term.value) != self._term:
+                    raise Deposed(
+                        "another manager has taken over. Start this one again to stand by."
+                    )
+                if leads:
+                    return self.load(settings, clock)
+            except DBAPIError as error:
+                log.warning("%s", unavailable(error))

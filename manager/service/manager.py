@@ -1,0 +1,233 @@
+"""The service as routes and extensions see it."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from manager import views
+from manager.account import Account, Caller
+from manager.backends.protocol import Attempt, Backend, Site
+from manager.config import Settings
+from manager.errors import Conflict, RidgeError
+from manager.home import job_socket_path
+from manager.service import steering
+from manager.service.clock import Clock
+from manager.service.extension import Extension, Submission
+from manager.service.intake import Intake
+from manager.service.leadership import Leadership
+from manager.service.records import Records, moment
+from manager.service.waiting import Waiters
+from manager.service.writer import Writer
+from manager.spec import JobRequest
+from manager.store.database import Store, database_url
+from queues import Job, Refused, Scheduler, events
+
+log = logging.getLogger(__name__)
+VERSION = version("ridgeline")
+E = TypeVar("E", bound=Extension)
+
+
+class Manager:
+    def __init__(
+        self, home: Path, settings: Settings, backend: Backend, kinds: Sequence[type[Extension]]
+    ) -> None:
+        self.home, self.settings, self.backend = home, settings, backend
+        server = settings.server
+        self._job_socket = job_socket_path(home, server.socket)
+        self.url = server.url or f"unix://{self._job_socket}"
+        self.store = Store(database_url(home, os.environ.get("RIDGE_DATABASE") or server.database))
+        self.stopping = asyncio.Event()
+        self.waiters = Waiters()
+        self._clock = Clock()
+        self.started_at = moment(self.now())
+        self._leadership = Leadership(self.store, home, self.stopping)
+        self.extensions: list[Extension] = []
+        self.writer = Writer(self._clock, backend, self.extensions, self._committed)
+        self.extensions += [kind(self) for kind in kinds]
+        self._by_kind: dict[type, Any] = {type(found): found for found in self.extensions}
+
+    def extension(self, kind: type[E]) -> E:
+        found: E = self._by_kind[kind]
+        return found
+
+    def now(self) -> float:
+        return self._clock.now()
+
+    @property
+    def instance(self) -> str:
+        return self._leadership.instance
+
+    @property
+    def records(self) -> Records:
+        return self.writer.records
+
+    @property
+    def scheduler(self) -> Scheduler:
+        """To be read only, and only on the event loop."""
+        return self.records.workload.scheduler
+
+    @contextlib.asynccontextmanager
+    async def leading(self) -> AsyncIterator[bool]:
+        try:
+            yield await self._leadership.win()
+        finally:
+            self.store.close()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        for extension in self.extensions:
+            await extension.start()
+        await self.writer.adopt(self._leadership.load(self.settings, self._clock), self._site())
+        keeper = asyncio.create_task(self._keep_leading())
+        keeper.add_done_callback(lambda _: self.stopping.set())
+        background = [asyncio.create_task(_logged(found.run())) for found in self.extensions]
+        try:
+            yield
+        finally:
+            for task in (keeper, *background):
+                task.cancel()
+            outcome, *_ = await asyncio.gather(keeper, *background, return_exceptions=True)
+            await self.writer.close()
+            if isinstance(outcome, Exception):
+                raise outcome
+
+    def _site(self) -> Site:
+        folder = self.home / self.settings.backend
+        folder.mkdir(mode=0o700, exist_ok=True)
+        return Site(folder, self.instance, self.writer.report, self._job_socket)
+
+    async def _keep_leading(self) -> None:
+        while True:
+            await self._leadership.keep(self.writer.broken)
+            self.writer.pause()
+            self.writer.resume(await self._leadership.regain(self.settings, self._clock))
+
+    def _committed(self, records: Records) -> None:
+        news, records.news = records.news, []
+        self.waiters.wake(job.id for job, _ in news)
+        for job, entry in news:
+            log.info(
+                "job %s: %s", job.id, entry.message, extra={"job": job.id, "state": entry.state}
+            )
+            for extension in self.extensions:
+                extension.changed(job, entry)
+
+    def shown(self, job: views.Job) -> views.Job:
+        """Complete a job that is the caller's own copy."""
+        if job.ended_at is None:
+            self.records.shown(job, self.now())
+            for extension in self.extensions:
+                extension.annotate(job)
+        return job
+
+    async def job(self, ref: int | str) -> views.Job:
+        job = self.records.find(ref)
+        return self.shown(job.model_copy(update={"details": dict(job.details)}))
+
+    async def request(self, job_id: int) -> JobRequest:
+        return self.records.request(self.records.stored(job_id))[1]
+
+    async def account(self, job_id: int) -> Account:
+        return self.records.request(self.records.stored(job_id))[0]
+
+    def attempt(self, job_id: int) -> Attempt | None:
+        """The job's live attempt."""
+        return self.records.attempt(job_id)
+
+    async def last_attempt(self, job_id: int) -> Attempt | None:
+        number = self.records.ledger.scheduling(job_id).get("attempt")
+        return Attempt(job_id, number) if number else None
+
+    async def wait(
+        self,
+        job_id: int | str,
+        until: Literal["ended", "started"] = "ended",
+        timeout_s: float | None = None,
+    ) -> views.Job:
+        """The job as it is when the wait, or the time, is over."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                while not (job := self.records.find(job_id)).ended_at:
+                    if until == "started" and job.state in ("running", "suspended"):
+                        break
+                    await self.waiters.next(None if job.id == job.parent_id else job.id)
+        return await self.job(job_id)
+
+    async def _admitted(
+        self, request: JobRequest, caller: Caller, details: Mapping[str, Any] | None
+    ) -> Submission:
+        submission = Submission(request, caller, dict(details or {}))
+        for extension in self.extensions:
+            await extension.admit(submission)
+        return submission
+
+    async def submit(
+        self, request: JobRequest, caller: Caller, details: Mapping[str, Any] | None = None
+    ) -> views.Accepted:
+        submission = await self._admitted(request, caller, details)
+
+        def accept(records: Records, now: float) -> tuple[int, list[str]]:
+            with _as_bad_request():
+                intake = Intake(records, submission, now)
+                if (earlier := intake.earlier()) is not None:
+                    return earlier, [f"This idempotency key made job {earlier}. No other was made."]
+                warnings = intake.check(self.backend)
+                return intake.accept().id, warnings
+
+        job_id, warnings = await self.writer.write(accept)
+        return views.Accepted.model_construct(**vars(await self.job(job_id)), warnings=warnings)
+
+    async def draft(self, request: JobRequest, caller: Caller) -> Job:
+        """The job that `submit` would give the scheduler. Nothing is stored."""
+        submission = await self._admitted(request, caller, None)
+        with _as_bad_request():
+            intake = Intake(self.records, submission, self.now())
+            intake.check(self.backend)
+        return intake.work.job
+
+    async def steer(self, ref: int | str, event: Callable[[int], events.Event]) -> views.Job:
+        """Apply the event that is made from the job's id."""
+        return await self.job(await self.writer.write(steering.by(ref, event)))
+
+    async def cancel(self, job_id: int, why: str) -> None:
+        """A job that has ended already is left as it is."""
+        with contextlib.suppress(Conflict):
+            await self.steer(job_id, lambda found: events.Cancel(found, why))
+
+    async def set_head_start(self, job_id: int, part: str, seconds: float) -> None:
+        with contextlib.suppress(Conflict):
+            await self.steer(job_id, lambda found: events.SetHeadStart(found, part, seconds))
+
+    async def record(
+        self, job_id: int, details: Mapping[str, Any] | None = None, message: str | None = None
+    ) -> None:
+        """Add to a job's details, to its history, or to both."""
+
+        def add(records: Records, now: float) -> None:
+            job = records.stored(job_id)
+            job.details = {**job.details, **(details or {})}
+            records.ledger.save(job)
+            if message:
+                records.note(job, now, message)
+
+        await self.writer.write(add)
+
+
+@contextlib.contextmanager
+def _as_bad_request() -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        raise RidgeError(str(refusal)) from None
+
+
+async def _logged(work: Coroutine[Any, Any, None]) -> None:
+    try:
+        await work
+    except Exception:
+        log.exception("background work stopped")

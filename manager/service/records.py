@@ -1,0 +1,207 @@
+"""Keeps the stored jobs in step with the core, and shows them with what only the core knows."""
+
+import json
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any, cast
+
+from manager import views
+from manager.account import Account
+from manager.backends.protocol import Attempt, Cause, Exited
+from manager.errors import NotFound
+from manager.service.launching import output_paths
+from manager.spec import JobRequest
+from manager.store import queries
+from manager.store.ledger import Ledger
+from manager.store.tables.jobs import AttemptRow
+from queues.jobs import CANCELLED, FINAL_STATES, HELD, PENDING, Job, Run
+from queues.tasks import stored
+from queues.tasks.array import Array
+from queues.tasks.meta import MetaQueue
+from queues.tasks.work import Kin, Update
+from queues.tasks.workload import Workload
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+class Records:
+    def __init__(self, ledger: Ledger, workload: Workload) -> None:
+        self.ledger = ledger
+        self.workload = workload
+        self.news: list[tuple[views.Job, views.HistoryEntry]] = []
+        self.exits: dict[int, Exited] = {}
+        """What backends told in this turn about the attempts that ended."""
+        self.held_up: dict[int, str] = {}
+        """Why starting jobs are not running yet."""
+        schedulers = [workload.scheduler, *(meta.scheduler for meta in workload.metas.values())]
+        self._runs: dict[int, tuple[int, Run]] = {
+            job.id: (job.attempt, job.run)
+            for scheduler in schedulers
+            for job in scheduler.jobs.values()
+            if job.run
+        }
+
+    def attempts(self) -> list[Attempt]:
+        return [Attempt(job_id, number) for job_id, (number, _) in self._runs.items()]
+
+    def attempt(self, job_id: int) -> Attempt | None:
+        return Attempt(job_id, self._runs[job_id][0]) if job_id in self._runs else None
+
+    def stored(self, job_id: int) -> views.Job:
+        if (job := self.ledger.job(job_id)) is None:
+            raise NotFound(f"there is no job {job_id}. List the jobs with: ridge jobs --all")
+        return job
+
+    def request(self, job: views.Job) -> tuple[Account, JobRequest]:
+        """An array's task has no request but the array's."""
+        found = self.ledger.request(job.id) or self.ledger.request(job.parent_id or 0)
+        if found is None:
+            raise NotFound(f"job {job.id} has been deleted.")
+        return found
+
+    def find(self, ref: int | str) -> views.Job:
+        """`12` or `12_3`. A task that has not become a job yet has its array's id."""
+        words = str(ref).split("_")
+        if len(words) > 2 or not all(w.isascii() and w.isdigit() and len(w) < 16 for w in words):
+            raise NotFound(f"{str(ref)[:40]!r} is not a job's id. Give one such as 12 or 12_3.")
+        job_id, *numbers = map(int, words)
+        array = self.workload.array_of(job_id)
+        if array and job_id in array.offered and not numbers:
+            job_id, *numbers = self.workload.kin[job_id]
+        job = self.stored(job_id)
+        return self._task(job, numbers[0]) if numbers else job
+
+    def _task(self, parent: views.Job, number: int) -> views.Job:
+        self.ledger.flush()
+        if row := self.ledger.execute(
+            queries.tasks_of(parent.id).filter_by(task_id=number)
+        ).first():
+            return self.stored(row.id)
+        array = self.array(parent.id)
+        place = array.numbers.place(number) if array else None
+        if array is None or place is None:
+            raise NotFound(f"job {parent.id} has no task {number}. See: ridge tasks {parent.id}")
+        task = self._offspring(parent.id, Kin(parent.id, number))
+        if place in array.dropped:
+            task.state, task.reason = "cancelled", array.note
+            task.ended_at = parent.ended_at or parent.submitted_at
+        else:
+            task.state = "held" if parent.state == HELD else "pending"
+            task.reason = f"Waiting for its turn in array {parent.id}."
+        return task
+
+    def array(self, job_id: int) -> Array | None:
+        """Whether it has ended or not."""
+        if job_id in self.workload.arrays:
+            return self.workload.arrays[job_id]
+        data = self.ledger.scheduling(job_id)
+        return stored.load_array(data) if "array" in data else None
+
+    def shown(self, job: views.Job, now: float) -> None:
+        """Add the present to a copy of a live job."""
+        live = self.workload.find(job.id)
+        if live is None or job.id == job.parent_id:
+            return
+        job.reason = self.held_up.get(job.id) or self.workload.reason(job.id, now)
+        scheduler = self.workload.scheduler_of(job.id)
+        if group := self.workload.arrays.get(job.id) or self.workload.metas.get(job.id):
+            job.tasks = self._tasks(group)
+        if live.run:
+            job.run_time_s = round(live.elapsed(now), 3)
+        elif job.id in scheduler.jobs and job.id not in self.workload.inside:
+            job.head_start_s = round(sum(scheduler.head_start(job.id).values()), 3)
+
+    def _tasks(self, group: Array | MetaQueue) -> views.Tasks:
+        counts: Counter[Any]
+        if isinstance(group, Array):
+            counts = group.counts(self.workload.scheduler_of(group.job.id))
+            return views.Tasks(
+                kind="elastic" if group.stretch else "array",
+                total=len(group.numbers),
+                counts=counts,
+                unstarted=group.numbers.format(group.waiting),
+                dropped=group.numbers.format(group.dropped),
+                at_once=group.at_once,
+            )
+        live = map(self.workload.find, self.workload.tasks_in(group))
+        counts = group.ended + Counter(job.state for job in live if job)
+        return views.Tasks(kind="meta-queue", total=counts.total(), counts=counts, unstarted="")
+
+    def note(self, job: views.Job, at: float, message: str, state: str | None = None) -> None:
+        self.ledger.save(job)
+        self.news.append((job, self.ledger.add_entry(job, at, state or job.state, message)))
+
+    def catch_up(self) -> None:
+        latest: dict[int, Update] = {}
+        for update in self.workload.updates():
+            job = self.ledger.job(update.job.id)
+            if job is None:
+                assert update.kin, "only tasks come about without a submission"
+                job = self._offspring(update.job.id, update.kin)
+            self._copy(job, update)
+            self.ledger.save(job)
+            if update.why:
+                self.note(job, update.at, update.why, update.state)
+            latest[job.id] = update
+        for update in latest.values():
+            job = self.stored(update.job.id)
+            if update.group and job.ended_at:
+                job.tasks = self._tasks(update.group)
+            if isinstance(update.group, Array):
+                job.exit_code = int(job.state != "completed") if job.ended_at else None
+            data = json.dumps(stored.dump(self.workload, update), separators=(",", ":"))
+            self.ledger.save(job, scheduling=data)
+
+    def _offspring(self, job_id: int, kin: Kin) -> views.Job:
+        parent = self.stored(kin.parent)
+        fresh = {"id": job_id, "parent_id": parent.id, "task_id": kin.number, "tasks": None}
+        blank = dict.fromkeys(("exit_code", "started_at", "ended_at", "reason"))
+        task = parent.model_copy(update=fresh | blank | {"details": dict(parent.details)})
+        task.output, task.error = output_paths(self.request(parent)[1], task)
+        return task
+
+    def _copy(self, job: views.Job, update: Update) -> None:
+        core, request, run = update.job, update.job.request, update.job.run
+        job.state, job.queue = cast(views.State, core.state), core.queue
+        job.restarts, job.priority = core.restarts, request.band
+        job.nodes, job.time_limit_s = request.nodes, request.time_limit
+        amount = run.grant if run else request
+        job.cpus, job.memory_mib, job.gpus = amount.cpus, amount.memory_mib, amount.gpus
+        job.hosts = list(update.hosts)
+        job.ended_at = moment(core.ended_at or update.at) if core.state in FINAL_STATES else None
+        if update.kin:
+            job.parent_id, job.task_id = update.kin
+        if not isinstance(update.group, Array):
+            job.started_at = moment(run.started_at) if run else None
+            job.run_time_s = round(core.elapsed(core.ended_at or update.at), 3)
+            self._account(job, core, update)
+        elif not job.started_at and core.state not in (PENDING, HELD, CANCELLED):
+            job.started_at = moment(update.at)
+        if update.state in FINAL_STATES and update.why:
+            job.reason = update.why
+        if job.ended_at and (end := self.exits.pop(job.id, None)):
+            self._copy_exit(job, end, isinstance(update.group, MetaQueue))
+
+    def _copy_exit(self, job: views.Job, end: Exited, is_meta: bool) -> None:
+        job.exit_code = 0 if is_meta and job.state == "completed" else end.exit_code
+        job.out_of_memory = end.cause is Cause.OUT_OF_MEMORY
+        used = {name: getattr(end, name) for name in views.Used.model_fields}
+        job.used = views.Used(**used) if any(n is not None for n in used.values()) else None
+
+    def _account(self, job: views.Job, core: Job, update: Update) -> None:
+        """Write down each attempt that is over, for usage reports."""
+        current = core.run if core.state not in FINAL_STATES else None
+        number, run = self._runs.pop(job.id, (0, None))
+        if current:
+            self._runs[job.id] = core.attempt, current
+        if core.state != "starting":
+            self.held_up.pop(job.id, None)
+        if run is not None and run is not current and not update.meta:
+            ended_at = core.ended_at or update.at
+            self.ledger.add(
+                AttemptRow, job=job.id, number=number, user=job.user, group=job.group,
+                queue=job.queue, nodes=len(run.hosts), cpus=run.grant.cpus, gpus=run.grant.gpus,
+                started_at=run.started_at, ended_at=ended_at, run_time_s=run.elapsed(ended_at),
+            )  # fmt: skip

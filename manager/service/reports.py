@@ -1,0 +1,69 @@
+"""Tells the core what a backend has reported."""
+
+import signal
+
+from manager.backends import protocol as told
+from manager.service.records import Records
+from manager.units import format_memory
+from queues import events
+
+
+def hear(records: Records, report: told.Report, now: float) -> None:
+    if event := _event(records, report, now):
+        records.workload.apply(now, event)
+
+
+def _event(records: Records, report: told.Report, now: float) -> events.Event | None:
+    if isinstance(report, told.NodeSeen):
+        return events.NodeUp(report.node)
+    if isinstance(report, told.NodeGone):
+        name = report.name
+        return events.NodeRemoved(name) if report.removed else events.NodeLost(name, report.reason)
+    attempt = report.attempt
+    if records.attempt(attempt.job) != attempt:
+        return None  # it was written off, and only the newest attempt counts
+    match report:
+        case told.Started():
+            return events.Started(*attempt)
+        case told.Suspended():
+            return events.Suspended(*attempt)
+        case told.Resumed():
+            return events.Resumed(*attempt)
+        case told.SuspendFailed():
+            records.note(records.stored(attempt.job), now, _sentence(report.reason))
+            return events.SuspendFailed(*attempt)
+        case told.Waiting():
+            job = records.stored(attempt.job)
+            if job.state == "starting":
+                records.held_up[job.id] = _sentence(report.reason)
+            return None
+        case told.Exited():
+            return _ending(records, report, now)
+
+
+def _ending(records: Records, end: told.Exited, now: float) -> events.Event:
+    job = records.stored(end.attempt.job)
+    records.exits[job.id] = end
+    why = _sentence(end.reason) if end.reason else None
+    if end.cause is told.Cause.LOST:
+        node = job.hosts[0] if len(job.hosts) == 1 and job.state == "starting" else None
+        return events.Lost(*end.attempt, why or "The cluster lost it.", node)
+    if end.cause is told.Cause.OUT_OF_MEMORY:
+        limit = format_memory(job.memory_mib or 0)
+        why = f"It ran out of memory at its limit of {limit}. Ask for more with --mem."
+    success = end.cause is told.Cause.EXITED and end.exit_code == 0
+    # A node's clock may differ from ours.
+    began = job.started_at.timestamp() if job.started_at else 0
+    at = None if end.at is None else min(max(end.at, began), now)
+    return events.Ended(*end.attempt, success, at, why or _exit_sentence(end.exit_code))
+
+
+def _exit_sentence(code: int | None) -> str | None:
+    if code is not None and code - 128 in set(signal.Signals):
+        return f"Exited with code {code}, as after SIG{signal.Signals(code - 128).name[3:]}."
+    return f"Exited with code {code}." if code else None
+
+
+def _sentence(text: str) -> str:
+    text = " ".join(text.replace("\0", "").encode(errors="replace").decode().split())
+    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")

@@ -1,0 +1,50 @@
+"""Running again what has ended. A retry is admitted as a new submission would be."""
+
+from functools import partial
+
+from manager import views
+from manager.account import Caller
+from manager.errors import Conflict
+from manager.service import steering
+from manager.service.manager import Manager
+from manager.service.records import Records
+from manager.store import queries
+
+
+async def retry(manager: Manager, ref: str, job: views.Job, caller: Caller) -> views.Job:
+    request = await manager.request(job.id)
+    if request.array is not None:
+        for extension in manager.extensions:
+            extension.check_edit(job, request, caller)
+        return await manager.job(await manager.writer.write(steering.retry_tasks(ref)))
+    if request.meta_queue is None:
+        if not job.ended_at:
+            raise Conflict(f"job {ref} has not ended yet. To start it anew, requeue it.")
+        return await _submit_again(manager, job, caller)
+    rows = manager.records.ledger.execute(queries.tasks_of(job.id)).all()
+    tasks = [await manager.job(row.id) for row in rows if row.state in steering.FAILURES]
+    if not tasks:
+        raise Conflict(f"job {ref} has no failed task.")
+    for task in tasks:
+        await retry(manager, str(task.id), task, caller)
+    return await manager.job(job.id)
+
+
+async def _submit_again(manager: Manager, job: views.Job, caller: Caller) -> views.Job:
+    once = {"idempotency_key": None, "hold": False, "after": [], "begin": None}
+    request = (await manager.request(job.id)).model_copy(update=once)
+    if request.attach:
+        raise Conflict(f"job {job.id} was attached to a terminal. Run it again from there.")
+    if caller.admin and caller.account.name != job.user:
+        caller = Caller(await manager.account(job.id))  # or it would run as the administrator
+    new = await manager.submit(request, caller, {"retry_of": job.id})
+    if job.task_id is not None:
+        await manager.writer.write(partial(_supersede, job.id))
+    return new
+
+
+def _supersede(job_id: int, records: Records, now: float) -> None:
+    task = records.stored(job_id)
+    if meta := records.workload.metas.get(task.parent_id or 0):
+        records.workload.uncount(now, meta, task.state)
+    steering.supersede(records, task, now)

@@ -1,0 +1,198 @@
+"""The one writer. A turn gathers events, asks the core, commits, and only then acts.
+
+A turn runs on the event loop without a pause, so nobody ever sees what is not yet on disk.
+Requests that arrive during its commit share the next one. When a commit fails, the core is ahead
+of the store: it is thrown away, and rebuilt as after a crash.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from sqlalchemy.exc import DBAPIError
+
+from manager.backends.protocol import Backend, Exited, NodeGone, NodeSeen, Report, Site
+from manager.errors import Conflict, RidgeError, Unavailable
+from manager.service.clock import Clock
+from manager.service.dispatch import Dispatcher, Order
+from manager.service.extension import Extension
+from manager.service.records import Records
+from manager.service.reports import hear
+from manager.store.database import unavailable
+from queues import Refused
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+Change = Callable[[Records, float], T]
+
+SAVE_EVERY_S = 60  # past usage fades all the time, and losing a minute of it does no harm
+MAX_SLEEP_S = 60
+BUSY = "the manager is waiting for its database. Nothing was changed; try again shortly."
+
+
+class Writer:
+    def __init__(
+        self,
+        clock: Clock,
+        backend: Backend,
+        extensions: Sequence[Extension],
+        committed: Callable[[Records], None],
+    ) -> None:
+        self._clock, self._backend, self._committed = clock, backend, committed
+        self._dispatcher = Dispatcher(backend, extensions, self.report)
+        self._records: Records | None = None
+        self._reports: list[Report] = []
+        self._requests: list[tuple[Change[Any], asyncio.Future[Any]]] = []
+        self._repeat = False
+        self._next: asyncio.Handle | None = None
+        self._soon = False
+        self._saved_at = 0.0
+        self.nodes: dict[str, list[Report]] = {}
+        """The last word on each node, for a core that is rebuilt."""
+        self.broken = asyncio.Event()
+
+    @property
+    def records(self) -> Records:
+        if self._records is None:
+            raise Unavailable(BUSY)
+        return self._records
+
+    async def adopt(self, records: Records, site: Site) -> None:
+        """Open the backend. What it finds is heard before the first decision is taken."""
+        attempts = records.attempts()
+        started = {found for found in attempts if records.stored(found.job).state != "starting"}
+        launches = [self._dispatcher.adopted(records, attempt) for attempt in attempts]
+        await self._backend.open(site, launches, started)
+        self.resume(records)
+
+    async def close(self) -> None:
+        self.save_soon()
+        self._turn()
+        self.pause()
+        await self._backend.close()
+
+    def resume(self, records: Records) -> None:
+        self._records = records
+        self._reports[:0] = [report for reports in self.nodes.values() for report in reports]
+        self._repeat = True
+        self.broken.clear()
+        self._turn()
+
+    def pause(self) -> None:
+        self._records = None
+
+    def report(self, report: Report) -> None:
+        if isinstance(report, NodeSeen):
+            self.nodes[report.node.name] = [report]
+        elif isinstance(report, NodeGone):
+            self.nodes[report.name] = [*self.nodes.get(report.name, [])[:1], report]
+            if report.removed:
+                del self.nodes[report.name]
+        self._reports.append(report)
+        self._wake()
+
+    async def write(self, change: Change[T]) -> T:
+        """Call `change` in the next turn. It may refuse, but only before it changes anything."""
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._requests.append((change, future))
+        self._wake()
+        return await future
+
+    def save_soon(self) -> None:
+        """What the core keeps besides jobs has changed."""
+        self._saved_at = 0.0
+
+    def _wake(self) -> None:
+        if not self._soon:
+            if self._next:
+                self._next.cancel()
+            self._next, self._soon = asyncio.get_running_loop().call_soon(self._turn), True
+
+    def _turn(self) -> None:
+        if self._next:
+            self._next.cancel()
+        self._soon = False
+        requests, self._requests = self._requests, []
+        if (records := self._records) is None:
+            return _answer([(future, Unavailable(BUSY)) for _, future in requests])
+        reports, self._reports = self._reports, []
+        now = self._clock.now()
+        try:
+            answers, orders = self._decide(records, reports, requests, now)
+            records.ledger.commit()
+        except Exception as error:
+            return self._fail(error, reports, requests)
+        for order in orders:
+            _guarded(order)
+        for report in reports:
+            if isinstance(report, Exited):
+                self._backend.forget(report.attempt)
+        _guarded(lambda: self._committed(records))
+        _answer(answers)
+        if not self._soon and (wake_at := records.workload.wake_at()) is not None:
+            delay = min(max(wake_at - self._clock.now(), 0.001), MAX_SLEEP_S)
+            self._next = asyncio.get_running_loop().call_later(delay, self._turn)
+        return None
+
+    def _decide(
+        self,
+        records: Records,
+        reports: list[Report],
+        requests: list[tuple[Change[Any], asyncio.Future[Any]]],
+        now: float,
+    ) -> tuple[list[tuple[asyncio.Future[Any], Any]], list[Order]]:
+        for report in reports:
+            hear(records, report, now)
+        records.catch_up()
+        records.exits.clear()
+        answers = []
+        for change, future in requests:
+            try:
+                answers.append((future, change(records, now)))
+            except Refused as refusal:
+                answers.append((future, Conflict(str(refusal))))
+            except Unavailable:
+                raise
+            except RidgeError as error:
+                answers.append((future, error))
+            records.catch_up()
+        # Asked for only now, so that nothing is repeated which a report has just confirmed.
+        instructions = records.workload.outstanding() if self._repeat else []
+        self._repeat = False
+        instructions += records.workload.schedule(now)
+        records.catch_up()
+        orders = [self._dispatcher.order(records, found, now) for found in instructions]
+        if now - self._saved_at > SAVE_EVERY_S:
+            saved = {"at": now, "scheduler": records.workload.scheduler.saved()}
+            records.ledger.save_value("scheduling", saved)
+            self._saved_at = now
+        return answers, [order for order in orders if order]
+
+    def _fail(
+        self,
+        error: Exception,
+        reports: list[Report],
+        requests: list[tuple[Change[Any], asyncio.Future[Any]]],
+    ) -> None:
+        if isinstance(error, DBAPIError):
+            error = unavailable(error)
+        log.error("a turn failed: %s", error, exc_info=not isinstance(error, Unavailable))
+        self._records = None
+        self._reports[:0] = reports
+        self.broken.set()
+        _answer([(future, error) for _, future in requests])
+
+
+def _guarded(action: Callable[[], None]) -> None:
+    """One fault must not keep the rest of a committed turn from being carried out."""
+    try:
+        action()
+    except Exception:
+        log.exception("could not carry out part of a turn")
+
+
+def _answer(answers: list[tuple[asyncio.Future[Any], Any]]) -> None:
+    for future, answer in answers:
+        if not future.done():
+            (future.set_exception if isinstance(answer, Exception) else future.set_result)(answer)

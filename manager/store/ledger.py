@@ -1,0 +1,184 @@
+"""The writer's view of the store: it reads through a cache, and writes a turn in one commit."""
+
+import json
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import cache
+from typing import Any, TypeVar
+
+from sqlalchemy import Executable, Result, Table, bindparam, func, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlmodel import SQLModel, col
+
+from manager import views
+from manager.account import Account
+from manager.spec import JobRequest
+from manager.store.database import Store
+from manager.store.tables.jobs import HistoryRow, JobRow, RequestRow, SweepLineRow, ValueRow
+
+CACHED_JOBS = 2048
+CACHED_REQUESTS = 128  # each may hold megabytes
+Value = TypeVar("Value")
+
+_SUMMARY = select(col(JobRow.summary)).where(col(JobRow.id) == bindparam("id"))
+_KEYED = select(col(JobRow.id)).where(
+    col(JobRow.user) == bindparam("user"), col(JobRow.idempotency_key) == bindparam("key")
+)
+_REQUEST = select(col(RequestRow.account), col(RequestRow.request)).where(
+    col(RequestRow.job_id) == bindparam("id")
+)
+
+
+@cache
+def _upsert(dialect: str, model: type[SQLModel], columns: tuple[str, ...]) -> Executable:
+    table: Table = SQLModel.metadata.tables[str(model.__tablename__)]
+    insert = (sqlite.insert if dialect == "sqlite" else postgresql.insert)(table)
+    changed = {name: insert.excluded[name] for name in columns if name not in table.primary_key.c}
+    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changed)
+
+
+def _trim(cached: OrderedDict[int, Value], size: int) -> None:
+    while len(cached) > size:
+        cached.popitem(last=False)
+
+
+class Ledger:
+    """Throw it away after a commit has failed: it then knows things that the store does not."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._jobs: OrderedDict[int, views.Job] = OrderedDict()
+        self._requests: OrderedDict[int, tuple[Account, JobRequest]] = OrderedDict()
+        self._changed: dict[int, tuple[views.Job, dict[str, Any]]] = {}
+        self._rows: dict[type[SQLModel], list[dict[str, Any]]] = defaultdict(list)
+        self._keys: dict[tuple[str, str], int] = {}
+        self._lines: dict[int, list[str]] = {}
+        # Old jobs may have been deleted, and their ids are still never used again.
+        floor = self.value("last_ids") or {}
+        self.last_job_id: int = max(self._highest(JobRow.id), floor.get("job", 0))
+        self.last_entry_id: int = max(self._highest(HistoryRow.id), floor.get("entry", 0))
+
+    def execute(self, statement: Executable, **values: Any) -> Result[Any]:
+        return self._store.writer.execute(statement, values)
+
+    def _highest(self, column: Any) -> int:
+        return self.execute(select(func.max(column))).scalar() or 0
+
+    def job(self, job_id: int) -> views.Job | None:
+        """The caller that changes it must `save` it."""
+        if (job := self._jobs.get(job_id)) is None:
+            if job_id > self.last_job_id:
+                return None
+            if (summary := self.execute(_SUMMARY, id=job_id).scalar()) is None:
+                return None
+            job = self._jobs[job_id] = views.Job.model_validate_json(summary)
+        return job
+
+    def save(self, job: views.Job, **columns: Any) -> None:
+        self._jobs[job.id] = job
+        self.last_job_id = max(self.last_job_id, job.id)
+        self._changed.setdefault(job.id, (job, {}))[1].update(columns)
+
+    def keyed(self, user: str, key: str) -> int | None:
+        return self._keys.get((user, key)) or self.execute(_KEYED, user=user, key=key).scalar()
+
+    def add_key(self, job: views.Job, key: str) -> None:
+        self._keys[job.user, key] = job.id
+        self.save(job, idempotency_key=key)
+
+    def request(self, job_id: int) -> tuple[Account, JobRequest] | None:
+        if job_id not in self._requests:
+            if (row := self.execute(_REQUEST, id=job_id).first()) is None:
+                return None
+            fields = json.loads(row.account)
+            account = Account(**fields | {"groups": tuple(map(tuple, fields["groups"]))})
+            self._requests[job_id] = account, JobRequest.model_validate_json(row.request)
+        return self._requests[job_id]
+
+    def save_request(self, job_id: int, account: Account, request: JobRequest) -> None:
+        self._requests[job_id] = account, request
+        text = request.model_dump_json(exclude_defaults=True)
+        self.add(RequestRow, job_id=job_id, account=_account_json(account), request=text)
+
+    def sweep_line(self, job_id: int, task_id: int) -> str | None:
+        if job_id in self._lines:
+            return self._lines[job_id][task_id]
+        query = select(col(SweepLineRow.line)).filter_by(job_id=job_id, task_id=task_id)
+        return self.execute(query).scalar()
+
+    def save_sweep(self, job_id: int, lines: list[str]) -> None:
+        self._lines[job_id] = lines
+        for task_id, line in enumerate(lines):
+            self.add(SweepLineRow, job_id=job_id, task_id=task_id, line=line)
+
+    def add_entry(self, job: views.Job, at: float, state: str, message: str) -> views.HistoryEntry:
+        self.last_entry_id += 1
+        row = {"id": self.last_entry_id, "job_id": job.id, "at": at, "state": state}
+        row |= {"queue": job.queue, "message": message}
+        self.add(HistoryRow, **row)
+        return views.HistoryEntry.model_validate(row)
+
+    def value(self, key: str) -> Any:
+        return json.loads(
+            self.execute(select(col(ValueRow.value)).filter_by(key=key)).scalar() or "null"
+        )
+
+    def save_value(self, key: str, value: object) -> None:
+        self.add(ValueRow, key=key, value=json.dumps(value))
+
+    def add(self, model: type[SQLModel], /, **row: Any) -> None:
+        self._rows[model].append(row)
+
+    def scheduling(self, job_id: int) -> dict[str, Any]:
+        query = select(col(JobRow.scheduling)).filter_by(id=job_id)
+        data: dict[str, Any] = json.loads(self.execute(query).scalar() or "{}")
+        return data
+
+    def live(self) -> Iterator[dict[str, Any]]:
+        query = select(col(JobRow.scheduling)).filter_by(ended_at=None).order_by(col(JobRow.id))
+        return map(json.loads, self.execute(query.execution_options(yield_per=1000)).scalars())
+
+    def flush(self) -> None:
+        """Write without committing, so that a query in this turn sees the turn's work."""
+        for job, columns in self._changed.values():
+            self._rows[JobRow].append(_job_row(job) | columns)
+        connection = self._store.writer
+        for model, rows in self._rows.items():
+            alike = defaultdict(list)
+            for row in rows:
+                alike[tuple(row)].append(row)
+            for names, batch in alike.items():
+                connection.execute(_upsert(connection.dialect.name, model, names), batch)
+        for written in (self._changed, self._rows, self._keys, self._lines):
+            written.clear()
+
+    def commit(self) -> None:
+        self.flush()
+        self._store.writer.commit()
+        _trim(self._jobs, CACHED_JOBS)
+        _trim(self._requests, CACHED_REQUESTS)
+
+    def drop_cache(self) -> None:
+        self._jobs.clear()
+        self._requests.clear()
+
+
+@cache
+def _account_json(account: Account) -> str:
+    return json.dumps(asdict(account))
+
+
+def _job_row(job: views.Job) -> dict[str, Any]:
+    return {
+        "id": job.id,
+        "name": job.name,
+        "user": job.user,
+        "queue": job.queue,
+        "state": job.state,
+        "parent_id": job.parent_id,
+        "task_id": job.task_id,
+        "submitted_at": job.submitted_at.timestamp(),
+        "ended_at": job.ended_at and job.ended_at.timestamp(),
+        "summary": job.model_dump_json(exclude_defaults=True),
+    }

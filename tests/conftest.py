@@ -1,0 +1,43 @@
+"""Keeps every test away from the machine's own managers and clusters."""
+
+import os
+
+import pytest
+
+from tests.harness import LiveManager
+
+pytest_plugins = ["tests.cluster"]
+
+HOW_TO_RUN = {
+    "cluster": "need Kubernetes and Docker. `sudo make test-cluster` starts both and runs them",
+    "workflows": "drive real Slurm clients. `make test-workflows` installs those and runs them",
+}
+
+
+@pytest.fixture(autouse=True)
+def no_machine_defaults(monkeypatch, tmp_path):
+    for name in ("RIDGE_URL", "RIDGE_TOKEN", "RIDGE_CONFIG", "RIDGE_DATABASE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("RIDGE_HOME", str(tmp_path / "ridge-home"))
+    monkeypatch.setenv("RIDGE_CLIENT_CONFIG", os.devnull)
+
+
+@pytest.fixture(scope="module")
+def _module_manager(request, tmp_path_factory):
+    with LiveManager(
+        tmp_path_factory.mktemp("live"), getattr(request.module, "CONFIG", "")
+    ) as live:
+        yield live
+
+
+@pytest.fixture
+def live(_module_manager):
+    """A manager with empty queues. A module's tests share one, set up by the module's `CONFIG`."""
+    yield _module_manager
+    _module_manager.clear()
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    for marker, how in HOW_TO_RUN.items():
+        if f"not {marker}" in config.getoption("markexpr"):
+            terminalreporter.write_line(f"Left out: tests marked `{marker}`, which {how}.")
