@@ -1,0 +1,44 @@
+"""The job that `salloc` asks for, and `srun` outside a job."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from cli.client import Client, job_path
+from cli.slurm.environment import sendable
+from cli.slurm.install import path_with_commands
+from cli.slurm.main import warn
+from cli.slurm.request import Asked, job_fields
+from manager.errors import RidgeError
+from manager.slurm.shape import Shape
+from manager.slurm.variables import allocation_variables
+
+
+def allocate(client: Client, asked: Asked, **request: Any) -> int:
+    """Submit the job, and give its id. With `--immediate`, it runs by then."""
+    environment = sendable(dict(os.environ), asked.warnings)
+    environment["PATH"] = path_with_commands(environment.get("PATH", os.defpath))
+    request |= {"run_on": "first", "requeue": False, "environment": environment}
+    request |= job_fields(asked)
+    warn(asked.warnings)
+    try:
+        job = client.submit(request)
+    except RidgeError as error:
+        raise asked.located(error) from None
+    warn(job["warnings"])
+    if "immediate" in asked:
+        path = job_path(job["id"], "wait")
+        job = client.get(path, until="started", timeout_s=asked.get("immediate") or 1)
+        if job["state"] in ("pending", "held"):
+            client.post(job_path(job["id"], "cancel"))
+            raise RidgeError(f"Unable to allocate resources at once: {job['reason']}")
+    job_id: int = job["id"]
+    return job_id
+
+
+def variables_of(job: dict[str, Any]) -> dict[str, str]:
+    if job["state"] not in ("running", "suspended"):
+        raise RidgeError(f"job {job['id']} is {job['state']}, and only a running job has steps.")
+    amounts = (job["cpus"], job["memory_mib"], job["gpus"])
+    return allocation_variables(job, Shape(job["labels"]), job["hosts"], *amounts)

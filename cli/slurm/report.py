@@ -1,0 +1,66 @@
+"""The tables of sacct and sacctmgr."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+
+from cli.slurm.arguments import Choices, listed
+from manager.errors import RidgeError, did_you_mean
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Column:
+    def __init__(self, heading: str, width: int, get: Callable[[Any], object]) -> None:
+        """A negative width aligns to the left."""
+        self.heading = heading
+        self.width = width
+        self.get = get
+
+    def fitted(self, text: str) -> str:
+        room = abs(self.width)
+        if len(text) > room:
+            return text[: room - 1] + "+"
+        return text.ljust(room) if self.width < 0 else text.rjust(room)
+
+
+def read_columns(text: str, known: list[Column]) -> list[Column]:
+    """From `jobid,state%20`. A name may be cut short, and has any case."""
+    by_name = {column.heading.lower(): column for column in known}
+    columns = []
+    for item in listed(text.replace(" ", ",")):
+        match = re.fullmatch(r"(.*?)(?:%(-?[0-9]{1,4}))?", item.lower(), re.DOTALL)
+        assert match
+        name = match[1]
+        if name == "all":
+            columns += known
+            continue
+        begun = (column for full, column in by_name.items() if full.startswith(name))
+        column = by_name.get(name) or next(begun, None)
+        if column is None:
+            raise RidgeError(f"Invalid field requested: {item!r}. {did_you_mean(name, by_name)}")
+        columns.append(Column(column.heading, int(match[2] or 0) or column.width, column.get))
+    return columns
+
+
+def print_report(columns: list[Column], rows: Iterable[Any], choices: Choices) -> None:
+    parsable = "parsable" in choices or "parsable2" in choices
+    delimiter = choices.text("delimiter") or "|"
+
+    def show(texts: list[str]) -> None:
+        if parsable:
+            # Slurm does not quote, so a delimiter in a job's name would shift every later field.
+            cells = [text.replace(delimiter, "_") if delimiter == "|" else text for text in texts]
+            print(delimiter.join(cells) + ("" if "parsable2" in choices else delimiter))
+        else:
+            print(*(column.fitted(text) for column, text in zip(columns, texts, strict=True)), "")
+
+    if "noheader" not in choices:
+        show([column.heading for column in columns])
+        if not parsable:
+            show(["-" * abs(column.width) for column in columns])
+    for row in rows:
+        show([str(column.get(row)) for column in columns])

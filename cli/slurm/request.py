@@ -1,0 +1,213 @@
+"""From the options of sbatch, srun and salloc to the fields of a job request."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from cli.slurm import values
+from cli.slurm.arguments import Option, listed, shortened
+from cli.slurm.vocabulary import REFUSED, WITHOUT_EFFECT
+from manager.errors import RidgeError
+from manager.slurm.shape import LABEL
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_FIELDS = {
+    "array": "array", "begin": "begin", "constraint": "constraints", "exclude": "exclude_hosts",
+    "job-name": "name", "nodelist": "hosts", "open-mode": "append", "reservation": "reservation",
+    "time": "time_limit_s",
+}  # fmt: skip
+_AS_LABELS = """
+    account comment cpus-per-gpu cpus-per-task mem mem-per-cpu mem-per-gpu mincpus ntasks
+    ntasks-per-gpu ntasks-per-node partition qos tmp wckey
+"""
+_RIVALS = (("mem", "mem-per-cpu", "mem-per-gpu"), ("cpus-per-task", "cpus-per-gpu"))
+# The manager knows no lines. A word in its refusal tells which option it is about.
+_BLAMED = {
+    "partition": "partition", "reservation": "reservation", "array": "array",
+    "depend": "dependency", "no job": "dependency", "local disk": "tmp", "feature": "constraint",
+}  # fmt: skip
+
+
+class Asked:
+    """Options with their values read. The last of a repeated option wins, but all are checked."""
+
+    def __init__(self, options: Iterable[Option]) -> None:
+        self.options: dict[str, Option] = {}
+        self.warnings: list[str] = []
+        for option in options:
+            self._take(option)
+        for option in self.options.values():
+            if option.name in WITHOUT_EFFECT:
+                self.without_effect(option.name, WITHOUT_EFFECT[option.name])
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.options
+
+    def get(self, name: str, default: Any = None) -> Any:
+        value = self.options[name].value if name in self.options else None
+        return default if value is None else value
+
+    def warn(self, name: str, message: str) -> None:
+        self.warnings.append(self.options[name].remark(message))
+
+    def without_effect(self, name: str, why: str) -> None:
+        self.warn(name, f"this has no effect: {why}.")
+
+    def refusal(self, name: str, message: str) -> RidgeError:
+        return self.options[name].refusal(message)
+
+    def located(self, error: RidgeError) -> RidgeError:
+        """The manager's refusal, with the line that caused it if that is plain."""
+        for word, name in _BLAMED.items():
+            if word in str(error) and name in self:
+                return self.refusal(name, str(error))
+        return error
+
+    def _take(self, option: Option) -> None:
+        if option.name in REFUSED:
+            raise option.refusal(REFUSED[option.name])
+        if option.text is not None and option.name in values.READERS:
+            try:
+                option.value = values.READERS[option.name](option.text)
+            except RidgeError as error:
+                raise option.refusal(str(error)) from None
+        if option.name == "mail-type" and option.value != ["NONE"]:
+            option.value = self.get("mail-type", []) + option.value
+        if option.name in ("requeue", "no-requeue"):
+            option.value = option.name == "requeue"
+        same_as = {"no-requeue": "requeue", "nodefile": "nodelist"}
+        self.options[same_as.get(option.name, option.name)] = option
+
+
+def job_fields(asked: Asked) -> dict[str, Any]:
+    """What the options say of the job itself, apart from its command, files and environment.
+
+    Slurm counts tasks, and we count nodes. Only the manager knows how large its nodes are, so
+    the counts travel as labels, from which it works out the resources.
+    """
+    _refuse_rivals(asked)
+    fields = {field: asked.get(name) for name, field in _FIELDS.items() if asked.get(name)}
+    fields |= asked.get("dependency", {}) | asked.get("signal", {})
+    fields |= _switches(asked) | _mail(asked)
+    fields["directory"] = os.path.normpath(os.path.join(current_folder(), asked.get("chdir", "")))
+
+    labels = {name: asked.get(name) for name in _AS_LABELS.split() if name in asked}
+    labels |= _nodes(asked) | _gpus(asked, fields)
+    labels |= {"overcommit": 1} if "overcommit" in asked else {}
+    for name in ("constraint", "dependency"):  # only to be shown
+        labels |= {name: shortened(asked.options[name].text or "")} if name in asked else {}
+    labels |= {"submit-dir": current_folder(), "submit-host": os.uname().nodename}
+    fields["labels"] = {LABEL + name: str(value) for name, value in labels.items()}
+    if "licenses" in asked:
+        asked.without_effect("licenses", "licenses are not counted")
+    return fields
+
+
+def current_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:
+        raise RidgeError("the current folder is gone. Change to one that exists.") from None
+
+
+def _refuse_rivals(asked: Asked) -> None:
+    for rivals in _RIVALS:
+        given = [name for name in rivals if name in asked]
+        if len(given) > 1:
+            other = asked.options[given[0]]
+            where = f" ({other.place})" if other.place else ""
+            raise asked.refusal(
+                given[1], f"this and {other}{where} are mutually exclusive. Keep one of them."
+            )
+
+
+def _switches(asked: Asked) -> dict[str, Any]:
+    fields: dict[str, Any] = {"hold": True} if "hold" in asked else {}
+    if "requeue" in asked:
+        fields["requeue"] = asked.get("requeue")
+    if "exclusive" in asked or "core-spec" in asked:
+        fields["exclusive"] = True
+    if asked.get("exclusive", "exclusive") != "exclusive":
+        asked.warn(
+            "exclusive", "the job shares its nodes with no other, as with --exclusive alone."
+        )
+    if "core-spec" in asked:
+        asked.warn("core-spec", "the job gets whole nodes, but no cores are set aside.")
+    if "nice" in asked and asked.get("nice", 1):
+        fields["priority"] = "below_normal" if asked.get("nice", 1) > 0 else "above_normal"
+    if asked.get("kill-on-invalid-dep") == "no":
+        asked.without_effect("kill-on-invalid-dep", "a job that can never start is cancelled")
+    return fields
+
+
+def _mail(asked: Asked) -> dict[str, Any]:
+    kinds = asked.get("mail-type", [])
+    events = sorted({event for kind in kinds for event in values.MAIL_EVENTS[kind]})
+    for kind in kinds:
+        if kind.startswith(("TIME_LIMIT_", "STAGE_")):
+            asked.warn("mail-type", f"no mail is sent for {kind}.")
+    if not events:
+        if "mail-user" in asked and not kinds:
+            asked.without_effect("mail-user", "no --mail-type says when to send mail")
+        return {}
+    recipients = listed(asked.get("mail-user", ""))
+    return {"notify": {"on": events, "mail": recipients, "each_task": "ARRAY_TASKS" in kinds}}
+
+
+def _nodes(asked: Asked) -> dict[str, int]:
+    least, most = asked.get("nodes", (None, None))
+    tasks, per_node = asked.get("ntasks"), asked.get("ntasks-per-node")
+    if named := len(set(asked.get("nodelist", []))):
+        if least and not least <= named <= most:
+            raise asked.refusal(
+                "nodelist",
+                f"it names {named} nodes, but {asked.options['nodes']} asks for another number. "
+                "A job gets exactly the nodes in the list: to choose among some, use --exclude.",
+            )
+        least = most = named
+    if not least:
+        return {}
+    if tasks and tasks < least:
+        asked.warn("ntasks", f"cannot run {tasks} tasks on {least} nodes, so the job gets {tasks}.")
+        least = most = tasks
+    if tasks and per_node and tasks > per_node * most:
+        raise asked.refusal(
+            "ntasks",
+            f"{most} nodes with {per_node} tasks each hold only {per_node * most}. "
+            "Raise --nodes or --ntasks-per-node.",
+        )
+    return {"nodes": least} | ({"max-nodes": most} if most > least else {})
+
+
+def _gpus(asked: Asked, fields: dict[str, Any]) -> dict[str, int]:
+    """The counts, as labels. The model and other generic resources go into `fields`."""
+    generic = dict(asked.get("gres", {}))
+    wanted = {name: asked.get(name) for name in ("gpus", "gpus-per-node", "gpus-per-task")}
+    if "gpu" in generic:
+        wanted["gpus-per-node"] = wanted["gpus-per-node"] or generic["gpu"]
+        del generic["gpu"]
+    if resources := {name: amount for name, (amount, _) in generic.items() if amount}:
+        fields["resources"] = resources
+    if "gpus-per-socket" in asked:
+        if "sockets-per-node" not in asked:
+            raise asked.refusal("gpus-per-socket", "it needs --sockets-per-node. Give that too.")
+        amount, model = asked.get("gpus-per-socket")
+        wanted["gpus-per-node"] = amount * asked.get("sockets-per-node"), model
+    counted = any(name in asked for name in ("ntasks", "ntasks-per-node", "gpus"))
+    if wanted["gpus-per-task"] and not counted:
+        raise asked.refusal("gpus-per-task", "it needs --ntasks or --gpus. Give one of them.")
+
+    given = {name: pair for name, pair in wanted.items() if pair and pair[0]}
+    models = {model for _, model in given.values() if model}
+    if len(models) > 1:
+        raise RidgeError(f"a job has GPUs of one model, not {' and '.join(sorted(models))}.")
+    if models:
+        fields["gpu_model"] = models.pop()
+    for name in ("cpus-per-gpu", "mem-per-gpu"):
+        if name in asked and not given and "ntasks-per-gpu" not in asked:
+            raise asked.refusal(name, "the job has no GPUs. Ask for some with --gpus.")
+    return {name: amount for name, (amount, _) in given.items()}

@@ -1,0 +1,147 @@
+"""sinfo [OPTIONS]: list the partitions and their nodes."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+
+from cli.client import Client
+from cli.slurm.arguments import Choices, Grammar
+from cli.slurm.columns import Layout, one_line
+from cli.slurm.moments import format_clock
+from cli.slurm.partitions import DEFAULT_PARTITION, STATE_CODES, node_gres, node_state, partitions
+from manager.slurm import hostlist
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from cli.slurm.columns import Field
+
+    Line = list[dict[str, Any]]
+    """The nodes that share a line, each with its `partition`."""
+
+GRAMMAR = Grammar("""
+    all|a clusters|cluster|M= exact|e Format|O= format|o= help hide list-reasons|R local long|l
+    noconvert Node|N nodes|n= noheader|h partition|p= responding|r sort|S= states|t= summarize|s
+    usage verbose|v version|V
+""")
+_DEFAULT_FORMATS = {
+    "list-reasons": "%20E %9u %19H %N",
+    "summarize": "%#P %.5a %.10l %.16F %N",
+    "Node long": "%#N %.6D %#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E",
+    "Node": "%#N %.6D %#P %6t",
+    "long": "%#P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N",
+    "": "%#P %.5a %.10l %.6D %.6t %N",
+}
+# These add up over a line's nodes. Nodes share a line if they agree in all other fields.
+_TOTALS = {"cpusstate", "nodeai", "nodeaiot", "nodelist", "nodes"}
+
+
+def _of_node(get: Callable[[dict[str, Any]], object]) -> Callable[[Line], object]:
+    return lambda line: get(line[0])
+
+
+def _always(text: str) -> Callable[[Line], object]:
+    return lambda line: text
+
+
+def _starred(node: dict[str, Any]) -> str:
+    name: str = node["partition"]["name"]
+    return name + "*" * (name == DEFAULT_PARTITION)
+
+
+def _time_limit(node: dict[str, Any]) -> str:
+    limit_s = node["partition"]["limit_s"]
+    return "infinite" if limit_s is None else format_clock(limit_s, short=True)
+
+
+def _node_counts(line: Line) -> list[int]:
+    """Allocated, idle, other, total."""
+    states = [node["state"] for node in line]
+    allocated, idle = states.count("busy") + states.count("full"), states.count("idle")
+    return [allocated, idle, len(line) - allocated - idle, len(line)]
+
+
+def _core_counts(line: Line) -> str:
+    used, total = sum(node["cpus_used"] for node in line), sum(node["cpus"] for node in line)
+    idle = sum(n["cpus"] - n["cpus_used"] for n in line if n["state"] in ("idle", "busy", "full"))
+    return f"{used}/{idle}/{total - used - idle}/{total}"
+
+
+FIELDS: dict[str, Field] = {
+    "allocmem": ("", "ALLOCMEM", _of_node(lambda node: node["memory_used_mib"])),
+    "available": ("a", "AVAIL", _always("up")),
+    "cpus": ("c", "CPUS", _of_node(lambda node: node["cpus"])),
+    "cpusstate": ("C", "CPUS(A/I/O/T)", _core_counts),
+    "defaulttime": ("L", "DEFAULTTIME", _always("n/a")),
+    "disk": ("d", "TMP_DISK", _always("0")),
+    "features": ("f", "AVAIL_FEATURES", _of_node(lambda n: ",".join(n["features"]) or "(null)")),
+    "freemem": ("e", "FREE_MEM", _of_node(lambda n: n["memory_mib"] - n["memory_used_mib"])),
+    "gres": ("G", "GRES", _of_node(node_gres)),
+    "gresused": ("", "GRES_USED", _of_node(lambda node: node_gres(node, "gpus_used"))),
+    "groups": ("g", "GROUPS", _always("all")),
+    "memory": ("m", "MEMORY", _of_node(lambda node: node["memory_mib"])),
+    "nodeai": ("A", "NODES(A/I)", lambda line: "/".join(map(str, _node_counts(line)[:2]))),
+    "nodeaiot": ("F", "NODES(A/I/O/T)", lambda line: "/".join(map(str, _node_counts(line)))),
+    "nodehost": ("n", "HOSTNAMES", _of_node(lambda node: node["name"])),
+    "nodelist": ("N", "NODELIST", lambda line: hostlist.compress(node["name"] for node in line)),
+    "nodes": ("D", "NODES", len),
+    "oversubscribe": ("h", "OVERSUBSCRIBE", _always("NO")),
+    "partition": ("P", "PARTITION", _of_node(_starred)),
+    "partitionname": ("R", "PARTITION", _of_node(lambda node: node["partition"]["name"])),
+    "reason": ("E", "REASON", _of_node(lambda node: one_line(node["reason"] or "none"))),
+    "root": ("r", "ROOT", _always("no")),
+    "size": ("s", "JOB_SIZE", _always("1-infinite")),
+    "socketcorethread": ("z", "S:C:T", _of_node(lambda node: f"1:{node['cpus']}:1")),
+    "statecompact": ("t", "STATE", _of_node(lambda node: STATE_CODES[node_state(node)])),
+    "statelong": ("T", "STATE", _of_node(node_state)),
+    "time": ("l", "TIMELIMIT", _of_node(_time_limit)),
+    "timestamp": ("H", "TIMESTAMP", _always("Unknown")),
+    "user": ("u", "USER", _always("Unknown")),
+    "weight": ("w", "WEIGHT", _always("1")),
+}
+
+
+def run(argv: list[str]) -> int:
+    choices = Choices(GRAMMAR, argv)
+    nodes = _nodes(Client(), choices)
+    default = next(
+        text
+        for options, text in _DEFAULT_FORMATS.items()
+        if all(option in choices for option in options.split())
+    )
+    for letter, least, get in (("P", 9, _starred), ("N", 8, lambda node: node["name"])):
+        width = max([least, *(len(get(node)) for node in nodes)])
+        default = default.replace(f"%#{letter}", f"%{width}{letter}")
+    layout = Layout(FIELDS, choices, os.environ.get("SINFO_FORMAT", default))
+
+    lines: dict[object, dict[str, dict[str, Any]]] = {}
+    for node in nodes:
+        values = zip(layout.names, layout.values([node]), strict=True)
+        shared = tuple(value for name, value in values if name not in _TOTALS)
+        key = (node["name"], node["partition"]["name"]) if "Node" in choices else shared
+        lines.setdefault(key, {})[node["name"]] = node
+    rows = [list(line.values()) for line in lines.values()]
+    layout.sort(rows, choices.text("sort") or ("N" if "Node" in choices else ""))
+    if "long" in choices and "noheader" not in choices:
+        print(time.ctime())
+    layout.print(rows, heading="noheader" not in choices)
+    return 0
+
+
+def _nodes(client: Client, choices: Choices) -> list[dict[str, Any]]:
+    """Each node once for each of its partitions."""
+    names = set(hostlist.expand(choices.text("nodes") or ""))
+    states = [state.lower() for state in choices.items("states") if state.lower() != "all"]
+    if "list-reasons" in choices:
+        states = states or ["down", "drain"]
+    return [
+        node | {"partition": partition}
+        for partition in partitions(client)
+        if partition["name"] in (choices.items("partition") or [partition["name"]])
+        for node in partition["nodes"]
+        if (not names or node["name"] in names)
+        and (not states or node_state(node).startswith(tuple(states)))
+    ]

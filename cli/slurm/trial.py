@@ -1,0 +1,13 @@
+"""`--test-only`: ask when a job would start, and submit nothing."""
+
+from __future__ import annotations
+
+from cli.client import Client
+from cli.slurm.main import say
+from cli.slurm.moments import format_moment
+
+
+def try_out(client: Client, request: dict[str, object]) -> int:
+    (choice,) = client.post("/foresight/preview", {"request": request})["choices"]
+    say(f"Job to start at {format_moment(choice['start'])}. Nothing was submitted.")
+    return 0

@@ -1,0 +1,111 @@
+"""The options of sbatch, srun and salloc in Slurm 22.05, and the variables that stand for them.
+
+All are listed, also those without effect here: an abbreviation is ambiguous or not by the
+whole list.
+"""
+
+from __future__ import annotations
+
+import os
+
+from cli.slurm.arguments import FLAG, OPTIONAL, Grammar, Option
+
+_JOB = """
+    account|A= acctg-freq= bb= bbf= begin|b= chdir|D= cluster-constraint= clusters|cluster|M=
+    comment= constraint|C= container= context= contiguous core-spec|S= cores-per-socket= cpu-freq=
+    cpus-per-gpu= cpus-per-task|c= deadline= delay-boot= dependency|d= distribution|m= exclude|x=
+    exclusive=? extra-node-info|B= gid= gpu-bind= gpu-freq= gpus|G= gpus-per-node= gpus-per-socket=
+    gpus-per-task= gres= gres-flags= help|h hint= hold|H job-name|J= licenses|L= mail-type=
+    mail-user= mcs-label= mem= mem-bind= mem-per-cpu= mem-per-gpu= mincpus= network= nice=?
+    no-kill|k=? nodefile|F= nodelist|w= nodes|N= ntasks|n= ntasks-per-core=
+    ntasks-per-gpu|ntasks-per-tres= ntasks-per-node|tasks-per-node= ntasks-per-socket= overcommit|O
+    oversubscribe|s partition|p= power= prefer= priority= profile= qos|q= quiet|Q reboot
+    reservation= signal= sockets-per-node= spread-job switches= thread-spec= threads-per-core=
+    time|t= time-min= tmp= uid= usage use-min-nodes verbose|v version|V wckey=
+"""
+_FILES = "error|e= export= input|i= open-mode= output|o= propagate=? test-only"
+
+SBATCH = Grammar(f"""{_JOB} {_FILES}
+    array|a= batch= export-file= get-user-env=? ignore-pbs kill-on-invalid-dep= no-requeue parsable
+    requeue wait|W wait-all-nodes= wrap=
+""")
+SRUN = Grammar(f"""{_JOB} {_FILES}
+    accel-bind= bcast=? bcast-exclude= compress=? cpu-bind|cpu_bind= disable-status|X epilog= exact
+    het-group= immediate|I=? interactive jobid= kill-on-bad-exit|K=? label|l mpi= msg-timeout=
+    multi-prog no-allocate|Z overlap=? preserve-env|E prolog= pty quit-on-interrupt relative|r=
+    resv-ports=? send-libs=? slurmd-debug= task-epilog= task-prolog= threads|T= unbuffered|u
+    wait|W= whole x11=?
+""")
+SALLOC = Grammar(f"""{_JOB}
+    bell get-user-env=? immediate|I=? kill-command|K=? no-bell no-shell wait-all-nodes= x11=?
+""")
+
+WITHOUT_EFFECT = {
+    name: why
+    for why, names in {
+        "cores are counted, but not chosen by socket or thread": """
+            accel-bind cores-per-socket extra-node-info gpu-bind gres-flags hint mem-bind
+            ntasks-per-core ntasks-per-socket sockets-per-node thread-spec threads-per-core""",
+        "the scheduler chooses among the nodes that fit": """
+            batch contiguous network prefer spread-job switches""",
+        "jobs never share a core": "oversubscribe",
+        "there is one cluster": "cluster-constraint clusters",
+        "the queue, chosen with --partition, sets the limits and the order": "priority qos",
+        "the job waits for as long as it must, and gets all of its --time": "deadline time-min",
+        "jobs do not change how nodes are set up": "cpu-freq delay-boot gpu-freq power reboot",
+        "Ridgeline has no such feature": """
+            acctg-freq bcast bcast-exclude bell compress context get-user-env interactive
+            kill-command mcs-label msg-timeout no-kill profile propagate resv-ports send-libs
+            slurmd-debug threads wait-all-nodes wckey x11""",
+    }.items()
+    for name in names.split()
+}
+"""Accepted with a warning, which gives this reason."""
+
+REFUSED = {
+    name: why
+    for why, names in {
+        "there are no burst buffers. Stage the data in the script.": "bb bbf",
+        "OCI bundles are not run. Use `ridge submit --image`.": "container",
+        "a job runs as the user who submits it. Submit it as that user.": "gid uid",
+        "there are no heterogeneous jobs. Submit each part by itself.": "het-group",
+        "every task runs in an allocation. Leave it out.": "no-allocate",
+        "no hooks are run. Call that program from the command itself.": """
+            epilog prolog task-epilog task-prolog""",
+    }.items()
+    for name in names.split()
+}
+"""Going on without these would run something other than what was asked for."""
+
+# An option's variable is its name in capitals after the command's prefix, but for these.
+_VARIABLE_NAMES = {
+    "array": "ARRAY_INX",
+    "label": "LABELIO",
+    "kill-on-bad-exit": "KILL_BAD_EXIT",
+    "mem": "MEM_PER_NODE",
+    "mpi": "MPI_TYPE",
+    "export": "EXPORT",
+    "time": "TIMELIMIT",
+}
+_JOB_VARIABLES = """
+    account clusters constraint cpus-per-gpu distribution exclusive gpus gpus-per-node gpus-per-task
+    gres hint mem mem-per-cpu mem-per-gpu overcommit partition qos reservation signal time wckey
+"""
+SBATCH_VARIABLES = f"""{_JOB_VARIABLES}
+    array error export ignore-pbs input job-name no-requeue open-mode output requeue wait
+"""
+SALLOC_VARIABLES = SRUN_JOB_VARIABLES = _JOB_VARIABLES
+SRUN_STEP_VARIABLES = "kill-on-bad-exit label mpi open-mode overlap"
+
+
+def from_environment(grammar: Grammar, prefix: str, names: str) -> list[Option]:
+    options = []
+    for name in names.split():
+        variable = prefix + _VARIABLE_NAMES.get(name, name.upper().replace("-", "_"))
+        text = os.environ.get(variable)
+        if grammar.takes[name] in (FLAG, OPTIONAL):
+            if text is not None and text.lower() not in ("0", "no"):
+                options.append(Option(name, None, variable))
+        elif text:
+            options.append(Option(name, text, variable))
+    return options

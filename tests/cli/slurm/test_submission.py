@@ -1,0 +1,170 @@
+"""What a script's directives become, without a manager."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from cli.slurm.install import is_ours
+from cli.slurm.submission import script_fields
+from cli.slurm.vocabulary import SBATCH
+from manager.errors import RidgeError
+from manager.spec import JobRequest
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("RIDGE_HOME", str(tmp_path / "home"))
+
+
+def read(*directives):
+    text = "#!/bin/bash\n" + "".join(f"#SBATCH {line}\n" for line in directives) + "true\n"
+    fields, warnings = script_fields(text.encode(), "job.sh")
+    JobRequest.model_validate(fields)
+    return fields, warnings
+
+
+@pytest.mark.parametrize(
+    ("line", "field", "value"),
+    [
+        ("-t 90", "time_limit_s", 5400),
+        ("-t 2:01", "time_limit_s", 180),
+        ("--time 1-2:3", "time_limit_s", 93780),
+        ("--time=45s", "time_limit_s", 45),
+        ("-Jfit#ting", "name", "fit"),
+        ("--job-n 'two words' # it's a comment", "name", "two words"),
+        ("-H -a [2-8:2]%3", "array", "2-8:2%3"),
+        ("-a 1-4%0", "array", "1-4"),
+        ("-C (a|b)&c", "constraints", ["a|b", "c"]),
+        ("-x gpu[08-10]", "exclude_hosts", ["gpu08", "gpu09", "gpu10"]),
+        ("--gres=gpu:h100:2", "gpu_model", "h100"),
+        ("--gres=example.com/fpga:2", "resources", {"example.com/fpga": 2}),
+        ("--requeue --no-requeue", "requeue", False),
+        ("--no-requeue --requeue", "requeue", True),
+        ("--signal=B:USR1@30", "signal_to", "command"),
+        ("--signal=SIGUSR2", "signal_to", "steps"),
+        ("--open-mode=append", "append", True),
+        ("-D /srv/../opt", "directory", "/opt"),
+        ("-d afterok:4:5_1?afternotok:6", "after_any", True),
+        ("-d aftercorr:4,singleton", "after", [{"job": "4", "when": "task"}]),
+    ],
+)
+def test_a_directive_sets_its_field(line, field, value):
+    fields, warnings = read(line)
+    assert (fields[field], warnings) == (value, [])
+
+
+def test_mail_types_add_up():
+    fields, _ = read("--mail-type=begin", "--mail-type=FAIL,ARRAY_TASKS", "--mail-user=a@b.org")
+    assert fields["notify"] == {"on": ["fail", "start"], "mail": ["a@b.org"], "each_task": True}
+
+
+@pytest.mark.parametrize(
+    ("line", "word"),
+    [
+        ("--job-name=Big simulation", "simulation"),
+        ("--exclusive user", "user"),
+        ("--nod=2", "--nodelist"),
+        ("--workdir=/tmp", "--chdir"),
+        ("--parition=x", "--partition"),
+        ("\N{EN DASH}-time=5", "dash"),
+        ("-n $N", "not expanded"),
+        ("-t -5", "-5"),
+        ("-N 0", "'0'"),
+        ("--gpus=two", "two"),
+        ("--mem=1G --mem-per-cpu=1G", "mutually exclusive"),
+        ("-d afterok:1,2", "afterok:1:2"),
+        ("-d after:1+10", "delay"),
+        ("-a 9-3", "9-3"),
+        ("-C a|b&c", "a|b"),
+        ("-N1 -w a,b", "2 nodes"),
+        ("-N2 -n9 --ntasks-per-node=4", "only 8"),
+        ("--mem-per-gpu=1G", "no GPUs"),
+        ("-L matlab:4", "not counted"),
+        ("--bb=capacity=1T", "burst"),
+        ("hetjob", "heterogeneous"),
+        ("-J 'open", "never closed"),
+        ("--time", "needs a value"),
+    ],
+)
+def test_a_refusal_names_the_line_and_the_word(line, word):
+    with pytest.raises(RidgeError, match=r"^job\.sh, line 3: ") as refusal:
+        read("-J fine", line)
+    assert word in str(refusal.value)
+
+
+@pytest.mark.parametrize("line", ["--qos=high", "--hint=nomultithread", "--reboot", "--wait"])
+def test_an_option_without_effect_is_named(line):
+    (warning,) = read(line)[1]
+    assert warning.startswith(f"job.sh, line 2: {line}: this has no effect")
+
+
+@pytest.mark.parametrize(
+    "text", ["set -e\n#SBATCH -t 5", "\n #SBATCH -t 5", "\n# SBATCH -t 5", "\n#sbatch -t 5"]
+)
+def test_a_directive_that_slurm_would_skip_gets_a_warning(text):
+    fields, (warning,) = script_fields(f"#!/bin/sh\n{text}\n".encode(), "job.sh")
+    assert "time_limit_s" not in fields
+    assert warning.startswith("job.sh, line 3: ")
+
+
+def test_a_directive_that_is_turned_off_gets_none():
+    text = "#!/bin/sh\n##SBATCH -t 5\n# sbatch -t 5 job.sh runs this\ntrue\n"
+    assert script_fields(text.encode(), "job.sh") == ({"script": text}, [])
+
+
+def test_a_script_from_windows_is_converted_and_that_is_said():
+    fields, (warning,) = script_fields(b"\xef\xbb\xbf#!/bin/sh\r\n#SBATCH -J a\r\nls\r\n", "job.sh")
+    assert (fields["script"], fields["name"]) == ("#!/bin/sh\n#SBATCH -J a\nls\n", "a")
+    assert "DOS line breaks" in warning
+
+
+@pytest.mark.parametrize(
+    ("data", "why"),
+    [(b" \n", "empty"), (b"#!/bin/sh\n# gr\xf6\xdfe\n", "line 2"), (b"#" * 5_000_000, "4 MiB")],
+    ids=["empty", "latin-1", "large"],
+)
+def test_what_is_no_script_is_refused(data, why):
+    with pytest.raises(RidgeError, match=why):
+        script_fields(data, "job.sh")
+
+
+def test_pbs_lines_count_too():
+    text = b"#!/bin/sh\n#PBS -N fit -l nodes=2:ppn=4,walltime=1:00:00\n#PBS -k oe\ntrue\n"
+    fields, warnings = script_fields(text, "job.sh")
+    assert (fields["name"], fields["time_limit_s"]) == ("fit", 3600)
+    assert fields["labels"]["slurm.ntasks-per-node"] == "4"
+    assert warnings == ["job.sh, line 3: #PBS -k oe has no effect."]
+
+
+def test_export_chooses_the_environment(monkeypatch):
+    for name in ("KEPT", "LEFT", "RIDGE_TOKEN"):
+        monkeypatch.setenv(name, "here")
+    some = read("--export=KEPT,NEW=a=b")[0]["environment"]
+    assert (some["KEPT"], some["NEW"], "LEFT" in some) == ("here", "a=b", False)
+    everything = read("--export=ALL,KEPT=changed")[0]["environment"]
+    assert (everything["KEPT"], everything["LEFT"]) == ("changed", "here")
+    assert "RIDGE_TOKEN" not in everything
+
+
+def test_a_job_finds_our_srun_before_any_other():
+    path = read("-n 2")[0]["environment"]["PATH"]
+    assert is_ours(os.path.join(path.split(":")[0], "srun"))
+
+
+@settings(
+    derandomize=True, max_examples=150, deadline=None, suppress_health_check=list(HealthCheck)
+)
+@given(
+    st.sampled_from(sorted(SBATCH.takes.keys() - {"export-file", "nodefile"})),
+    st.text("0129:,-%@?[]=gB ²\\'", max_size=8),
+)
+def test_any_value_is_read_or_refused_in_one_line(name, value):
+    try:
+        fields, _ = script_fields(f"#!/bin/sh\n#SBATCH --{name}={value}\n".encode(), "job.sh")
+    except RidgeError as refusal:
+        assert str(refusal).startswith("job.sh, line 2: ")
+        assert "\n" not in str(refusal)
+    else:
+        JobRequest.model_validate(fields)
