@@ -1,0 +1,35 @@
+"""Which entries of a job's history are worth a notice."""
+
+from dataclasses import dataclass
+
+from manager.views import ENDED_STATES, Job
+
+_WAITING = ("pending", "held")
+_UNDER_WAY = ("running", "suspended", "stopping")
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    id: int
+    """The history entry's. A notice that is sent again has the same."""
+    event: str
+    message: str
+    job: Job
+
+
+class Undelivered(Exception):
+    def __init__(self, why: str, *, for_good: bool = False) -> None:
+        super().__init__(why)
+        self.for_good = for_good
+
+
+def events_between(before: str | None, after: str) -> list[str]:
+    """What a change of state counts as, the most telling name first."""
+    if before == after:
+        return []
+    if after in ENDED_STATES:
+        failure = [] if after == "completed" else ["fail"]
+        return (["time_limit"] if after == "timeout" else []) + failure + ["end"]
+    if after == "running" and before not in _UNDER_WAY:
+        return ["start"]
+    return ["requeue"] if after in _WAITING and before in _UNDER_WAY else []

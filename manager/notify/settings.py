@@ -1,0 +1,38 @@
+"""`[notify]` in the configuration."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from manager.section import Duration, Section
+
+WebAddress = Annotated[str, Field(pattern=r"^https?://[\w.\[\]:-]+(/[^\s?#]*)?$")]
+
+
+class MailSettings(Section):
+    host: str
+    port: Annotated[int, Field(ge=1, le=65535)] = 25
+    security: Literal["none", "starttls", "tls"] = "none"
+    ca_file: Path | None = None
+    user: str | None = None
+    password_file: Path | None = None
+    sender: Annotated[str, Field(pattern=r"^[^\r\n]+@[^\r\n]+$")]
+    domain: str | None = None
+    """Makes an address of a user's name. The default is the sender's."""
+
+    @model_validator(mode="after")
+    def _logs_in_safely(self) -> Self:
+        if (self.user is None) != (self.password_file is None):
+            raise ValueError("user and password_file go together. Set both or neither")
+        if self.user and self.security == "none":
+            raise ValueError('the password would travel in the clear. Set security = "starttls"')
+        return self
+
+
+class NotifySettings(Section):
+    mail: MailSettings | None = None
+    webhooks: tuple[WebAddress, ...] = ()
+    """A job's webhook must be one of these addresses, or lie below one."""
+    retry_after: tuple[Duration, ...] = (5, 60, 600)
+    """The pauses between tries, when a server does not take a notice."""
