@@ -1,0 +1,18 @@
+/* A matrix product as the textbook writes it. The inner loop walks down a column of b. */
+#include <stdio.h>
+
+enum { N = 384 };
+static double a[N][N], b[N][N], c[N][N];
+
+__attribute__((noinline)) static void multiply(void) {
+    for (int i = 0; i < N; i++)
+        for (int j = 0; j < N; j++)
+            for (int k = 0; k < N; k++) c[i][j] += a[i][k] * b[k][j];
+}
+
+int main(void) {
+    for (int i = 0; i < N; i++)
+        for (int j = 0; j < N; j++) a[i][j] = i + j, b[i][j] = i - j;
+    multiply();
+    printf("%.0f\n", c[N / 2][N / 3]);
+}

@@ -1,0 +1,124 @@
+"""What to try on a loop, from its place under the roofs and its mix of instructions.
+
+A change lifts some roofs and leaves others. Its gain is the distance to the nearest that it leaves.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from roofline.model import Ceilings, Loop
+from roofline.roofs import is_fused, is_scalar, precision, pressure, usefulness
+
+# Under this fraction of every ceiling, what a loop waits for is not a throughput.
+_BOUND = 0.4
+# A level that moves this many times the bytes asked for is fetching lines for a word each.
+_WASTEFUL = 1.75
+_WORTH_TRYING, _BOUNDLESS = 1.2, 1000
+_ADVISED_SHARE = 0.05
+_INNER_LEVEL = {"L2": "L1", "L3": "L2", "DRAM": "L3 or L2"}
+
+
+class Tip(NamedTuple):
+    text: str
+    gain: float
+
+    def __str__(self) -> str:
+        gain = f"Up to {self.gain:g}x" if self.gain < _BOUNDLESS else "No roof is in sight"
+        return f"{self.text} {gain}."
+
+
+def advise(loop: Loop, ceilings: Ceilings, on_gpu: bool) -> tuple[str | None, list[Tip]]:
+    """The ceiling that binds the loop, and what is worth trying, in the order to try it."""
+    load = pressure(loop, ceilings)
+    if not any(load.values()):
+        return None, []
+    nearest = max(load, key=load.__getitem__)
+    ceiling = nearest if load[nearest] >= _BOUND else "latency"
+    tips = (_gpu_tips if on_gpu else _cpu_tips)(loop, ceilings, ceiling)
+    rounded = (Tip(tip.text, float(f"{tip.gain:.2g}")) for tip in tips)
+    return ceiling, [tip for tip in rounded if tip.gain >= _WORTH_TRYING]
+
+
+def advise_program(loops: list[Loop]) -> list[str]:
+    """The advice of the loops that matter, first those where it would save most time."""
+    advised = [loop for loop in loops if loop.advice and loop.weight >= _ADVISED_SHARE]
+    advised.sort(key=lambda loop: -loop.weight * (1 - 1 / (loop.gain or 1)))
+    return [f"{loop.place}: {tip}" for loop in advised for tip in loop.advice]
+
+
+def _cpu_tips(loop: Loop, ceilings: Ceilings, ceiling: str) -> Iterator[Tip]:
+    useful = usefulness(loop, ceilings)
+    to_any_roof = _headroom(useful)
+    to_inner_roofs = _headroom({k: v for k, v in useful.items() if k not in _INNER_LEVEL})
+    wasteful = [level for level, moved in loop.traffic.items() if moved > _WASTEFUL * loop.bytes]
+    # A store that misses moves its line twice, however well it is laid out.
+    scattered = loop.bytes > 0 and bool(wasteful) and max(useful.values()) < _BOUND
+    if scattered:
+        level = max(wasteful, key=loop.traffic.__getitem__)
+        yield Tip(
+            f"Fix the access pattern: {level} moves {loop.traffic[level] / loop.bytes:.1f} times "
+            "the bytes that the loop uses. Make the inner loop walk memory in order.",
+            to_inner_roofs,
+        )
+    if not loop.is_integer and is_scalar(loop):
+        yield Tip(
+            "Vectorise: its arithmetic is scalar. Try -O3 -march=x86-64-v3, restrict pointers, "
+            "and -ffast-math or `omp simd` for a sum.",
+            to_any_roof,
+        )
+    elif not loop.is_integer and loop.mix.wide * 2 < loop.flops and _has_fma(loop, ceilings):
+        yield Tip(
+            "Vectorise wider and use FMA: its vectors have 128 bits. Try -O3 -march=x86-64-v3.",
+            min(2.0 if is_fused(loop) else 4.0, to_any_roof),
+        )
+    elif not loop.is_integer and not is_fused(loop) and _has_fma(loop, ceilings):
+        yield Tip(
+            "Use FMA: it multiplies and adds apart. Try -march=x86-64-v3 -ffp-contract=fast.",
+            min(2.0, to_any_roof),
+        )
+    if ceiling in _INNER_LEVEL:
+        yield Tip(
+            f"Block for {_INNER_LEVEL[ceiling]}: {ceiling} bandwidth binds it. If it comes back to "
+            "its data, work on tiles that fit.",
+            to_inner_roofs,
+        )
+    if ceiling in ("L1", "DRAM") and not loop.is_integer and not scattered:
+        yield Tip(
+            "Raise its intensity: fuse it with the loops beside it, keep values in registers, "
+            "or use narrower types.",
+            _headroom({k: v for k, v in useful.items() if k in ceilings.compute}),
+        )
+    if ceiling == "latency" and not scattered:
+        yield Tip(
+            "It is far under every roof, so it waits on dependent operations, branches, calls or "
+            "scattered loads. Give it several independent chains of work, or inline or prefetch.",
+            to_any_roof,
+        )
+
+
+def _gpu_tips(loop: Loop, ceilings: Ceilings, ceiling: str) -> Iterator[Tip]:
+    useful = usefulness(loop, ceilings)
+    to_peak = _headroom({k: v for k, v in useful.items() if k in ceilings.compute})
+    if loop.flops and not is_fused(loop):
+        yield Tip(
+            "Use FMA: it multiplies and adds apart. Try --fmad=true.", min(2.0, _headroom(useful))
+        )
+    if ceiling in ceilings.memory or (ceiling == "latency" and loop.bytes > loop.flops):
+        yield Tip(
+            "Raise its intensity: block for shared memory and registers, or fuse kernels.", to_peak
+        )
+    if ceiling == "latency":
+        yield Tip(
+            "It is far under every roof. Fix the access pattern so that a warp's loads coalesce, "
+            "and check occupancy and divergence.",
+            _headroom(useful),
+        )
+
+
+def _has_fma(loop: Loop, ceilings: Ceilings) -> bool:
+    return f"vector_fma_{precision(loop)}" in ceilings.compute
+
+
+def _headroom(fractions: Mapping[str, float]) -> float:
+    nearest = max(fractions.values(), default=0.0)
+    return 1 / nearest if nearest else 1.0

@@ -1,0 +1,1 @@
+"""Measuring what a program does, and how long each part of it takes."""

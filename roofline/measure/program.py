@@ -1,0 +1,66 @@
+"""The command that is measured, which is run several times and must do the same each time."""
+
+import os
+import shutil
+import signal
+import stat
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from roofline.errors import RooflineError
+from roofline.measure.binary import Binaries
+
+# Idle threads that spin would be counted as work, and for as long as the slow run makes them wait.
+_NO_SPINNING = {
+    "OMP_WAIT_POLICY": "passive",
+    "KMP_BLOCKTIME": "0",
+    "OPENBLAS_THREAD_TIMEOUT": "4",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+}
+_STDIN, _STDERR = 0, 2
+
+
+class Program:
+    def __init__(self, command: Sequence[str]) -> None:
+        if not command:
+            raise RooflineError("there is nothing to profile. Give a command after --.")
+        self.command, self.name = list(command), command[0]
+        path = shutil.which(self.name)
+        if path is None:
+            hint = (
+                f"Try ./{self.name}"
+                if shutil.which(f"./{self.name}")
+                else "Check its path and mode"
+            )
+            raise RooflineError(f"{self.name} is not a program that can be run. {hint}.")
+        binary = Binaries()[path]
+        if binary and not binary.is_x86_64:
+            raise RooflineError(f"cannot count the instruction set of {path}. Build it for x86-64.")
+        self.environment = _NO_SPINNING | dict(os.environ)
+        self._input_start: int | None = None
+        with suppress(OSError):
+            if stat.S_ISREG(os.fstat(_STDIN).st_mode):
+                self._input_start = os.lseek(_STDIN, 0, os.SEEK_CUR)
+
+    def start(
+        self, wrapper: Sequence[str], *, shown: bool, variables: Mapping[str, str] | None = None
+    ) -> subprocess.Popen[bytes]:
+        """Output that is `shown` goes to stderr, since stdout is for the result."""
+        if self._input_start is not None:
+            os.lseek(_STDIN, self._input_start, os.SEEK_SET)
+        output = _STDERR if shown else subprocess.DEVNULL
+        return subprocess.Popen(
+            [*wrapper, *self.command],
+            env=self.environment | dict(variables or {}),
+            stdin=subprocess.DEVNULL if self._input_start is None else _STDIN,
+            stdout=output,
+            stderr=output,
+        )
+
+    def failure(self, code: int) -> RooflineError:
+        how = f"failed with exit code {code}"
+        if code < 0:
+            names = {number.value: number.name for number in signal.Signals}
+            how = f"crashed with {names.get(-code, f'signal {-code}')}"
+        return RooflineError(f"{self.name} {how}, so it has no profile. Fix that first.")

@@ -1,0 +1,93 @@
+"""Measuring a machine or a program. What that needs is imported only when it is asked for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from roofline.errors import RooflineError
+from roofline.model import Gpu, Machine, Profile
+from roofline.score import rate
+
+DEFAULT_LIMIT_S = 600.0
+SHORTEST_LIMIT_S = 1.0
+
+
+def measure_machine(cores: int | None = None) -> Machine:
+    """The ceilings of one core, and of `cores` together: by default, all that we may use."""
+    from roofline.ceilings.cpu import measure_cores
+    from roofline.processor import this_processor, usable_cores
+
+    processor, cpus = this_processor(), usable_cores()[:cores]
+    one = measure_cores(processor, cpus[:1])
+    together = measure_cores(processor, cpus) if len(cpus) > 1 else one
+
+    def at_least_a_share(alone: dict[str, float], shared: dict[str, float]) -> dict[str, float]:
+        """The core that was tried alone may have had a busy neighbour all along."""
+        return {name: max(alone[name], round(shared[name] / len(cpus), 2)) for name in alone}
+
+    compute = at_least_a_share(one.compute, together.compute)
+    memory = at_least_a_share(one.memory, together.memory)
+    return Machine(compute, memory, processor.name, len(cpus), together)
+
+
+def measure_gpu() -> Gpu | None:
+    """The ceilings of the first GPU that we may use, if there is one."""
+    from roofline.ceilings.cuda import Driver
+
+    driver = Driver.find()
+    return driver.measure() if driver else None
+
+
+def profile_cpu(
+    command: Sequence[str],
+    *,
+    limit_s: float = DEFAULT_LIMIT_S,
+    machine: Machine | None = None,
+    progress: Callable[[str], None] = lambda step: None,
+) -> Profile:
+    """Run the command several times, for about `limit_s` in all, and score its loops."""
+    from roofline.measure.counters import profile_by_counters, usable_events
+    from roofline.measure.counting import profile_by_counting
+    from roofline.measure.program import Program
+    from roofline.processor import this_processor
+
+    _check(limit_s)
+    processor, program = this_processor(), Program(command)
+    progress("Measuring the ceilings")
+    hardware = machine or measure_machine(cores=1)
+    if events := usable_events(processor):
+        profile = profile_by_counters(program, events, limit_s, progress)
+    else:
+        profile = profile_by_counting(program, processor, hardware, limit_s, progress)
+    if not machine and (busy := round(profile.busy_cores)) > 1:
+        progress(f"Measuring the ceilings of {busy} cores")
+        hardware = measure_machine(busy)
+    return rate(profile, hardware)
+
+
+def profile_gpu(
+    command: Sequence[str], *, limit_s: float = DEFAULT_LIMIT_S, gpu: Gpu | None = None
+) -> Profile:
+    """Run the command under Nsight Compute, and score its kernels."""
+    from roofline.measure.nsight import run_nsight
+    from roofline.measure.program import Program
+
+    _check(limit_s)
+    return _rate_kernels(run_nsight(Program(command), limit_s), gpu or measure_gpu())
+
+
+def read_nsight(text: str, gpu: Gpu | None = None) -> Profile:
+    """The kernels in the output of `ncu --csv`. They have a score only if `gpu` is given."""
+    from roofline.measure import nsight
+
+    return _rate_kernels(nsight.read_nsight(text), gpu)
+
+
+def _rate_kernels(profile: Profile, gpu: Gpu | None) -> Profile:
+    if gpu:
+        return rate(profile, gpu)
+    return replace(profile, notes=[*profile.notes, "There is no score without the GPU's ceilings."])
+
+
+def _check(limit_s: float) -> None:
+    if not limit_s >= SHORTEST_LIMIT_S:
+        raise RooflineError(f"nothing can be measured in {limit_s:g} s. Allow a second or more.")
