@@ -1,0 +1,1 @@
+"""Lets efficient code wait less, and tells each job what it used."""

@@ -1,0 +1,14 @@
+"""The `[efficiency]` table of `config.toml`. The bound is among the other head starts."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from manager.section import Duration, Section
+from roofline import Curve
+
+
+class EfficiencySettings(Section):
+    curve: Curve = "linear"
+    time_box: Annotated[Duration, Field(ge=1)] = 600
+    """How long a job with `--profile` measures, unless its own time limit leaves less."""
