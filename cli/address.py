@@ -10,7 +10,7 @@ import json
 import os
 
 from manager.errors import RidgeError
-from manager.home import ridge_home, socket_path
+from manager.home import home_folder, own_socket
 
 SYSTEM_CONFIG = "/etc/ridgeline/client.toml"
 _CONFIG_KEYS = ("url", "ca_file")
@@ -33,7 +33,7 @@ def find_manager(url: str | None = None) -> Address:
     last_login = next(reversed(tokens), None)
     url = url or os.environ.get("RIDGE_URL", "").strip() or last_login or config.get("url")
     if not url:
-        return Address(f"unix://{socket_path(ridge_home())}", personal=True)
+        return Address(f"unix://{own_socket()}", personal=True)
     url = _checked(url)
     token = os.environ.get("RIDGE_TOKEN", "").strip() or tokens.get(url)
     if token and not (token.isascii() and token.isprintable()):
@@ -49,17 +49,18 @@ def store_token(url: str, token: str | None) -> None:
     tokens.pop(url, None)
     if token:
         tokens[url] = token
-    home = ridge_home()
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    home = home_folder()
+    os.makedirs(home, mode=0o700, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=home, delete=False) as file:
         json.dump(tokens, file)
-    os.replace(file.name, home / _TOKEN_FILE)
+    os.replace(file.name, os.path.join(home, _TOKEN_FILE))
 
 
 def _stored_tokens() -> dict[str, str]:
-    path = ridge_home() / _TOKEN_FILE
+    path = os.path.join(home_folder(), _TOKEN_FILE)
     try:
-        return dict(json.loads(path.read_bytes()))
+        with open(path, "rb") as file:
+            return dict(json.load(file))
     except OSError:
         return {}  # As in a job, whose user may have no home.
     except (ValueError, TypeError):

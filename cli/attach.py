@@ -37,8 +37,7 @@ def attach(client: Client, job_id: int, terminal: bool = False) -> int:
         return code or 0
     # A plain failure speaks for itself, in the program's own words and its code.
     if ending["state"] != "failed" or code is None or code > 125:
-        reason = f": {ending['reason']}" if ending["reason"] else ""
-        note(f"ridge: job {job_id} ended as {ending['state']}{reason}")
+        note(f"ridge: job {job_id} ended as {ending['state']}. {ending['reason'] or ''}".strip())
     return code or 1
 
 
@@ -57,7 +56,7 @@ def execute(client: Client, ref: int | str, command: list[str], **how: Any) -> i
 def _stay(client: Client, job_id: int, console: Console) -> dict[str, Any]:
     def waiting(reason: str | None) -> None:
         console.leave()
-        note(f"ridge: job {job_id} has not started" + (f": {reason}" if reason else ""))
+        note(f"ridge: job {job_id} has not started. {reason or ''}".strip())
 
     outage = Outage()
     while True:

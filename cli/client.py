@@ -116,9 +116,7 @@ class Client:
                     raise
                 outage.sit_out(error)
             except ValueError:
-                raise Unavailable(
-                    f"{self.address.url} is not a manager. Check RIDGE_URL."
-                ) from None
+                raise self._stranger() from None
 
     def send(
         self,
@@ -142,6 +140,8 @@ class Client:
             response = wire.exchange(connection, start, headers, content)
         except OSError as error:
             raise self.lost(error) from None
+        except ValueError:
+            raise self._stranger() from None
         if response.status >= 300:
             raise self.refusal(response.status, b"".join(self.read(response)))
         return response
@@ -197,6 +197,11 @@ class Client:
             detail = f"{self.address.url} answered {status}. Check the address, and its log."
         kinds = {kind.status: kind for kind in _ERRORS}
         return kinds.get(status, RidgeError)(detail)
+
+    def _stranger(self) -> RidgeError:
+        return Unavailable(
+            f"what answers at {self.address.url} is not a manager. Check the address."
+        )
 
 
 class Outage:

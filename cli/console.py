@@ -12,6 +12,7 @@ import tty
 from collections import deque
 from typing import Any, Self
 
+from cli.display import plain
 from cli.link import Link
 from cli.wire import BLOCK_BYTES
 
@@ -73,6 +74,7 @@ class Console:
     def carry(self, link: Link) -> dict[str, Any]:
         """Pass everything until the link's end, and give its `ending`."""
         link.on_start = lambda: self._join(link)
+        link.on_warning = self._warn
         with link:
             try:
                 while piece := link.read():
@@ -99,6 +101,11 @@ class Console:
             self._changed.notify_all()
             if self._input_ended:
                 threading.Thread(target=link.write, args=[b""], daemon=True).start()
+
+    def _warn(self, text: str) -> None:
+        """A terminal in raw mode does not return to the left edge by itself."""
+        line = f"ridge: {plain(text)}"
+        write_all(2, (f"\r\n{line}\r\n" if self._modes else f"{line}\n").encode())
 
     def _caught(self, number: int, _: object) -> None:
         if number == signal.SIGINT:

@@ -64,13 +64,13 @@ def _pairs(field: str, parse: Callable[[str], tuple[str, Any]]) -> Callable[[lis
 
 
 _Many = list[str]
-_Band = Literal["lowest", "below_normal", "normal", "above_normal", "highest"]
-_items = values.split_commas
+_Band = Literal["lowest", "below-normal", "normal", "above-normal", "highest"]
+_count, _items = values.parse_count, values.split_commas
 
 # fmt: off
 _SECTIONS = {
     "Resources (for each node)": [
-        _Flag("--cpus -c", "N", int, "cpus", "Cores. The default is one."),
+        _Flag("--cpus -c", "N", str, _parsed("cpus", _count), "Cores. The default is one."),
         _Flag("--mem", "SIZE", str, _parsed("memory_mib", values.parse_memory_request),
               "Memory, such as 512M or 4G."),
         _Flag("--gpus", "[MODEL:]N", str, values.parse_gpus, "GPUs, such as 2 or a100:2."),
@@ -89,7 +89,7 @@ _SECTIONS = {
         _Flag("--time -t", "DURATION", str, _parsed("time_limit_s", values.parse_time_limit),
               "End the job after this much running: 90s, 10m, 4h, 2d or 1:30:00."),
         _Flag("--priority", "BAND", _Band, "priority",
-              "lowest, below_normal, normal, above_normal or highest."),
+              "lowest, below-normal, normal, above-normal or highest."),
         _Flag("--group", "GROUP", str, "group", "The group that is charged."),
         _Flag("--reservation", "NAME", str, "reservation", "Run in this reservation."),
         _Flag("--hold", None, bool, "hold", "Do not start until `ridge release`."),
@@ -138,11 +138,11 @@ _SECTIONS = {
         _Flag("--array", "RANGE", str, "array",
               "One task for each number: 0-99, 1,5,9, 0-99:3, or 0-9999%50 for 50 at a time."),
         _Flag("--sweep", "FILE", str, _parsed("sweep", values.read_sweep),
-              "One task for each line, which replaces {} in the command."),
+              "One task for each line, which replaces the word {} in the command."),
         _Flag("--elastic", None, bool, lambda _: {"elastic": {}},
               "Run more tasks at once as the cluster empties, and fewer as it fills."),
-        _Flag("--min-tasks", "N", int, _inside("elastic", "min_tasks", int), "Elastic: at least."),
-        _Flag("--max-tasks", "N", int, _inside("elastic", "max_tasks", int), "Elastic: at most."),
+        _Flag("--min-tasks", "N", str, _inside("elastic", "min_tasks", _count), "The fewest."),
+        _Flag("--max-tasks", "N", str, _inside("elastic", "max_tasks", _count), "The most."),
         _Flag("--inside", "ID", str, _parsed("inside", job_ref), "Be a task of this meta-queue."),
     ],
     "Waiting for other jobs": [
@@ -238,8 +238,6 @@ def _fields(flag: _Flag, value: Any) -> Fields:
     if value is None:
         return {}
     try:
-        if flag.kind is int and value < 1:
-            raise RidgeError(f"{value} is too few. Give 1 or more.")
         return {flag.means: value} if isinstance(flag.means, str) else flag.means(value)
     except RidgeError as error:
         raise RidgeError(f"--{_name(flag)}: {error}") from None

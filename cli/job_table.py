@@ -59,7 +59,7 @@ def _where_or_why(job: Job) -> str | None:
         return ",".join(job["hosts"])
     reason: str | None = job["reason"]
     if job["estimated_start"] and job["state"] == "pending":
-        return f"starts about {local_time(job['estimated_start'])}; {reason}"
+        return f"Starts about {local_time(job['estimated_start'])}. {reason or ''}"
     return reason
 
 

@@ -12,6 +12,7 @@ from websockets.sync.client import connect
 
 from cli import wire
 from cli.client import Client, job_path
+from cli.display import warn
 from manager.errors import RidgeError
 
 INPUT_WINDOW = 16
@@ -26,6 +27,7 @@ class Link:
         """`exit_code`, and for an attached job `state` and `reason`, once `read` gave None."""
         self.on_start: Callable[[], None] = lambda: None
         self.on_wait: Callable[[str | None], None] = lambda reason: None
+        self.on_warning: Callable[[str], None] = warn
         self._client = client
         self._room = threading.Condition()
         self._untaken = 0
@@ -116,6 +118,8 @@ class Link:
                 self.on_start()
             case {"waiting": reason}:
                 self.on_wait(reason)
+            case {"warning": text}:
+                self.on_warning(text)
             case {"ended": ending}:
                 self.ending = ending
             case {"error": line}:

@@ -14,6 +14,7 @@ from manager.errors import RidgeError
 app = typer.Typer(
     cls=Menu,
     rich_markup_mode=None,
+    pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
@@ -68,7 +69,7 @@ def _misused(error: typer.TyperException) -> int:
     if message.startswith("Usage:"):  # A group was called with no command.
         print(message)
         return 0
-    message = " ".join(message.split())
+    message = " ".join(message.split()).replace("Value error, ", "")
     message = message[:1].lower() + message[1:]
     context = getattr(error, "ctx", None)
     if context and not message.endswith("?") and "--help" not in message:

@@ -43,13 +43,9 @@ def print_preview(answer: dict[str, Any]) -> None:
 
 def _describe(shape: Fields) -> str:
     """In the words of --shape."""
-    spellings = {
-        "memory_mib": lambda mib: f"mem={format_memory(mib)}",
-        "time_limit_s": lambda seconds: f"time={format_duration(seconds)}",
-    }
-    parts = [
-        spellings[field](value) if field in spellings else f"{field}={value}"
-        for field, value in shape.items()
-        if value is not None
-    ]
+    parts = [f"{field}={shape[field]}" for field in ("nodes", "cpus", "gpus") if field in shape]
+    if mib := shape.get("memory_mib"):
+        parts.append(f"mem={format_memory(mib)}")
+    if seconds := shape.get("time_limit_s"):
+        parts.append(f"time={format_duration(seconds)}")
     return ",".join(parts) or "as given"

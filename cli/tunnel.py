@@ -1,4 +1,4 @@
-"""A local port whose connections go to a job, for this user alone."""
+"""A port on this machine that only this user may connect to."""
 
 import contextlib
 import os
@@ -9,8 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cli.display import warn
-from cli.link import Link
-from cli.wire import BLOCK_BYTES
 from manager.errors import RidgeError
 
 HOST = "127.0.0.1"
@@ -27,33 +25,28 @@ def listen(preferred: int, demanded: int | None) -> socket.socket:
         raise RidgeError(f"cannot listen on port {demanded}: {cause}. Choose another.") from None
 
 
-def serve(listener: socket.socket, open_link: Callable[[], Link]) -> None:
+def address(listener: socket.socket) -> str:
+    return f"{HOST}:{listener.getsockname()[1]}"
+
+
+def serve(listener: socket.socket, carry: Callable[[socket.socket], None]) -> None:
+    """Call `carry` with each of this user's connections, in a thread of its own."""
     while True:
         connection, _ = listener.accept()
-        threading.Thread(target=_carry, args=(connection, open_link), daemon=True).start()
+        threading.Thread(target=_handle, args=(connection, carry), daemon=True).start()
 
 
-def _carry(connection: socket.socket, open_link: Callable[[], Link]) -> None:
+def _handle(connection: socket.socket, carry: Callable[[socket.socket], None]) -> None:
     with connection, contextlib.suppress(OSError):
-        if not _is_ours(connection):
-            warn("turned away a connection from another user.")
-            return
         try:
-            with open_link() as link:
-                threading.Thread(target=_upload, args=(connection, link), daemon=True).start()
-                while piece := link.read():
-                    connection.sendall(piece[1])
+            if _is_ours(connection):
+                carry(connection)
+            else:
+                warn("turned away a connection from another user.")
         except RidgeError as error:
             warn(str(error))
         finally:
-            connection.shutdown(socket.SHUT_RDWR)  # wakes `_upload`
-
-
-def _upload(connection: socket.socket, link: Link) -> None:
-    with contextlib.suppress(OSError):
-        while (data := connection.recv(BLOCK_BYTES)) and link.write(data):
-            pass
-    link.write(b"")
+            connection.shutdown(socket.SHUT_RDWR)  # wakes a thread that still reads from it
 
 
 def _is_ours(connection: socket.socket) -> bool:

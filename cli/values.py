@@ -25,7 +25,7 @@ def parse_memory_request(text: str) -> int:
 def parse_gpus(text: str) -> dict[str, int | str]:
     """The fields that `2`, `a100:2` or `a100` stands for."""
     match = re.fullmatch(r"([0-9]{1,9})|(\w[^:\s]*?)(?::([0-9]{1,9}))?", text.strip())
-    if not match or re.fullmatch(r"[0-9.]+", match[2] or ""):
+    if not match or (match[2] and re.fullmatch(r"[0-9.]+", match[0])):
         raise RidgeError(f"{text!r} is not a number of GPUs. Try 2, or a100:2 for one model.")
     count, model, of_model = match.groups()
     return {"gpus": int(of_model or 1), "gpu_model": model} if model else {"gpus": int(count)}
@@ -44,6 +44,8 @@ def parse_moment(text: str) -> str:
             moment += timedelta(days=moment < now)
         elif re.match(r"[0-9]{4}-", word):
             moment = datetime.fromisoformat(word.upper())
+        elif word.isdigit():
+            raise ValueError("minutes from now, or a time of day?")
         else:
             delay = parse_duration(word.removeprefix("now").removeprefix("+"))
             moment = now.astimezone() + timedelta(seconds=delay)
@@ -64,11 +66,15 @@ def parse_pair(text: str) -> tuple[str, str]:
     return name, value
 
 
+def parse_count(text: str, least: int = 1) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text.strip()) or int(text) < least:
+        raise RidgeError(f"{text!r} is not a count. Give a whole number, {least} or more.")
+    return int(text)
+
+
 def parse_count_of(text: str) -> tuple[str, int]:
     name, count = parse_pair(text)
-    if not re.fullmatch(r"[0-9]{1,9}", count):
-        raise RidgeError(f"{count!r} is not a whole number. Try {name}=1.")
-    return name, int(count)
+    return name, parse_count(count)
 
 
 def split_commas(texts: list[str]) -> list[str]:
@@ -120,7 +126,7 @@ def parse_shape(text: str) -> dict[str, float | None]:
         elif name == "mem":
             shape["memory_mib"] = parse_memory_request(value)
         elif name in ("nodes", "cpus", "gpus"):
-            shape[name] = parse_count_of(item)[1]
+            shape[name] = parse_count(value, least=0 if name == "gpus" else 1)
         else:
             hint = did_you_mean(name, ("nodes", "cpus", "gpus", "mem", "time"))
             raise RidgeError(f"a shape has no {name!r}. {hint}")

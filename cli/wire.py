@@ -97,7 +97,7 @@ class _Incoming(io.RawIOBase):
 
 
 class Response:
-    """A body that is cut short raises `ConnectionError`: it never passes for the whole."""
+    """Raises `ConnectionError` if it is cut short, and `ValueError` if it is not HTTP."""
 
     def __init__(self, connection: _socket.socket) -> None:
         self._connection = connection
@@ -108,7 +108,7 @@ class Response:
     def read_head(self) -> None:
         version, _, rest = self._line().partition(b" ")
         if not (version.startswith(b"HTTP/1.") and rest[:3].isdigit()):
-            raise ConnectionError("what answers there does not speak HTTP")
+            raise ValueError("the answer is not HTTP")
         self.status = int(rest[:3])
         while line := self._line():
             name, _, value = line.decode("latin-1").partition(":")

@@ -1,6 +1,9 @@
 """Reach a port in a running job from this machine."""
 
+import contextlib
+import socket
 import threading
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -10,6 +13,7 @@ from cli.client import Client, job_path
 from cli.display import note
 from cli.link import Link
 from cli.parameters import JobId
+from cli.wire import BLOCK_BYTES
 
 app = typer.Typer()
 
@@ -39,9 +43,22 @@ def forward(
         client.wait(job, until="started")
     Link.to_port(client, job, port).close()  # whatever the manager would refuse, it refuses now
     listener = tunnel.listen(port, local_port)
-    threading.Thread(
-        target=tunnel.serve, args=(listener, lambda: Link.to_port(client, job, port)), daemon=True
-    ).start()
-    print(f"{tunnel.HOST}:{listener.getsockname()[1]}", flush=True)
+    carry = partial(_carry, client, job, port)
+    threading.Thread(target=tunnel.serve, args=(listener, carry), daemon=True).start()
+    print(tunnel.address(listener), flush=True)
     note(f"Forwarding to port {port} of job {job}. Press Ctrl-C to stop.")
     note(f"Job {job} ended as {client.wait(job)['state']}.")
+
+
+def _carry(client: Client, job: str, port: int, connection: socket.socket) -> None:
+    with Link.to_port(client, job, port) as link:
+        threading.Thread(target=_upload, args=(connection, link), daemon=True).start()
+        while piece := link.read():
+            connection.sendall(piece[1])
+
+
+def _upload(connection: socket.socket, link: Link) -> None:
+    with contextlib.suppress(OSError):
+        while (data := connection.recv(BLOCK_BYTES)) and link.write(data):
+            pass
+    link.write(b"")

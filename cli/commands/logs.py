@@ -32,6 +32,5 @@ def logs(
     client = Client()
     found = client.get(job_path(job))
     if not (found["started_at"] or found["restarts"] or found["tasks"]):
-        reason = f" ({found['reason']})" if found["reason"] else ""
-        note(f"Job {job} has not started. It is {found['state']}{reason}.")
+        note(f"Job {job} has not started. {found['reason'] or ''}".strip())
     copy_output(client, job, follow, "error" if error else "output")

@@ -17,5 +17,5 @@ def reload() -> None:
     Examples:
       ridge reload
     """
-    Client().post("/reload")
-    note("The configuration is in force.")
+    changed = Client().post("/reload")["changed"]
+    note(f"Now in force: {', '.join(changed)}." if changed else "Nothing has changed.")

@@ -32,19 +32,14 @@ def show(job: JobId, as_json: Json = False) -> None:
         print_json(found)
         return
     try:
-        request = client.get(job_path(job, "request"))
+        request, history = (client.get(job_path(job, part)) for part in ("request", "history"))
     except Forbidden:
-        request = {}
+        request, history = {}, []
     print_fields([*_standing(found), *_times(found), *_work(found, request), *_findings(found)])
-    print()
-    print_table(
-        ("TIME", "QUEUE", "STATE", "WHAT HAPPENED"),
-        (
-            [local_time(entry["at"]), entry["queue"], entry["state"], entry["message"]]
-            for entry in client.get(job_path(job, "history"))
-        ),
-        cut=False,
-    )
+    if history:
+        print()
+        rows = [[local_time(e["at"]), e["queue"], e["state"], e["message"]] for e in history]
+        print_table(("TIME", "QUEUE", "STATE", "WHAT HAPPENED"), rows, cut=False)
 
 
 def _standing(job: Job) -> Iterator[Field]:
@@ -86,16 +81,10 @@ def _work(job: Job, request: dict[str, Any]) -> Iterator[Field]:
 
 def _findings(job: Job) -> Iterator[Field]:
     if used := job["used"]:
-        parts = [
-            spell(used[key])
-            for key, spell in (
-                ("cpu_s", lambda seconds: f"{format_duration(seconds)} of CPU time"),
-                ("peak_memory_mib", lambda mib: f"{format_memory(mib)} of memory at most"),
-                ("gpu_utilization", lambda share: f"{share:.0%} of its GPUs' time"),
-            )
-            if used[key] is not None
-        ]
-        yield "used", ", ".join(parts)
+        cpu_s, peak, gpu = used["cpu_s"], used["peak_memory_mib"], used["gpu_utilization"]
+        yield "CPU time", None if cpu_s is None else format_duration(cpu_s)
+        yield "peak memory", None if peak is None else format_memory(peak)
+        yield "GPU use", None if gpu is None else f"{gpu:.0%}"
     yield from _flattened("", job["details"])
     yield from _flattened("label", job["labels"])
 

@@ -42,12 +42,11 @@ def wait(
     jobs = [client.get(job_path(ref)) for ref in split_commas(ids) or ids]
     signal.signal(signal.SIGALRM, give_up)
     signal.setitimer(signal.ITIMER_REAL, patience)
-    jobs = [job if job["ended_at"] else client.wait(job["id"]) for job in jobs]
+    jobs = [job if job["ended_at"] else client.wait(label(job)) for job in jobs]
     signal.setitimer(signal.ITIMER_REAL, 0)
     if as_json:
         print_json(jobs)
     failures = [job for job in jobs if job["state"] != "completed"]
     for job in failures:
-        reason = f": {job['reason']}" if job["reason"] else ""
-        note(f"job {label(job)} ended as {job['state']}{reason}")
+        note(f"Job {label(job)} ended as {job['state']}. {job['reason'] or ''}".strip())
     raise typer.Exit(1 if failures else 0)

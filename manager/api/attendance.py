@@ -5,9 +5,13 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
+from sqlmodel import col, select
+
+from manager.api.relay import Relay
 from manager.errors import RidgeError
 from manager.service.extension import Extension, Submission
 from manager.service.manager import Manager
+from manager.store.tables.jobs import JobRow
 from manager.views import ENDED_STATES, HistoryEntry, Job
 
 log = logging.getLogger(__name__)
@@ -22,12 +26,12 @@ LOCAL_RETURN_S = 2  # a Unix socket breaks only when the client dies
 class Attendance(Extension):
     def __init__(self, manager: Manager) -> None:
         super().__init__(manager)
-        self._clients: dict[int, asyncio.Task[object] | None] = {}
+        self._clients: dict[int, Relay] = {}
         self._countdowns: dict[int, asyncio.Task[None]] = {}
 
     async def run(self) -> None:
-        for job in self.manager.live_jobs():
-            self._expect(job)
+        for job_id in await asyncio.to_thread(self._maybe_attached):
+            self._expect(await self.manager.job(job_id))
         try:
             await asyncio.Event().wait()
         finally:
@@ -44,19 +48,31 @@ class Attendance(Extension):
         else:
             self._expect(job)
 
+    def warned(self, job: Job, text: str) -> None:
+        if client := self._clients.get(job.id):
+            client.warn(text)
+
     @contextlib.contextmanager
-    def present(self, job_id: int, local: bool) -> Iterator[None]:
-        """The current task serves the job's client. It replaces one whose connection hangs."""
+    def present(self, job_id: int, client: Relay, local: bool) -> Iterator[None]:
+        """A new client replaces the last, whose connection may hang for minutes."""
         if earlier := self._clients.get(job_id):
-            earlier.cancel()
-        task = self._clients[job_id] = asyncio.current_task()
+            earlier.dismiss("another client has attached to the job.")
+        self._clients[job_id] = client
         self._stop_countdown(job_id)
         try:
             yield
         finally:
-            if self._clients.get(job_id) is task:
+            if self._clients.get(job_id) is client:
                 del self._clients[job_id]
                 self._count_down(job_id, LOCAL_RETURN_S if local else RETURN_S)
+
+    def _maybe_attached(self) -> list[int]:
+        """A search of the text spares us from parsing every waiting job."""
+        marked = col(JobRow.summary).contains(f'"{MARK}":')
+        with self.manager.store.session() as session:
+            return list(
+                session.exec(select(JobRow.id).where(col(JobRow.ended_at).is_(None), marked))
+            )
 
     def _expect(self, job: Job) -> None:
         if MARK in job.details and job.id not in self._clients and job.id not in self._countdowns:
@@ -76,7 +92,6 @@ class Attendance(Extension):
         if self.manager.stopping.is_set():
             return
         try:
-            if (await self.manager.job(str(job_id))).state not in ENDED_STATES:
-                await self.manager.cancel(job_id, "the client that was attached to it is gone")
+            await self.manager.cancel(job_id, "The client that was attached to it is gone.")
         except RidgeError as error:
             log.warning("could not cancel job %d, whose client is gone: %s", job_id, error)

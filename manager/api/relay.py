@@ -2,7 +2,7 @@
 
 A binary message is one byte that names the stream, then data: 0 from the client, where no data
 ends the input, and 1 or 2 from the manager. A text message is a JSON object: a `Control` from
-the client, and `waiting`, `started`, `taken`, `ended` or `error` from the manager.
+the client, and `waiting`, `started`, `taken`, `warning`, `ended` or `error` from the manager.
 
 Each message of input is answered with `taken`. A client that keeps at most `WINDOW` of them
 unanswered never blocks the connection, so its signals reach a job that does not read.
@@ -40,6 +40,15 @@ class Relay:
         self._websocket = websocket
         self._input: asyncio.Queue[bytes] = asyncio.Queue(WINDOW)
         self._controls: asyncio.Queue[Control] = asyncio.Queue(WINDOW)
+        self._warnings: asyncio.Queue[str] = asyncio.Queue()
+        self._dismissal: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+
+    def warn(self, text: str) -> None:
+        self._warnings.put_nowait(text)
+
+    def dismiss(self, why: str) -> None:
+        if not self._dismissal.done():
+            self._dismissal.set_result(why)
 
     async def serve(self, work: Callable[[], Awaitable[None]]) -> None:
         """Accept the connection, do the work while the client stays, and tell it of any error."""
@@ -63,7 +72,7 @@ class Relay:
 
     async def listening(self, work: Coroutine[Any, Any, None]) -> None:
         """Take the client's messages during `work`, which is given up if the client leaves."""
-        await _until_one_ends(work, self._listen())
+        await _until_one_ends(work, self._listen(), self._pass_warnings(), self._be_dismissed())
 
     async def carry(self, channel: Channel) -> int | None:
         """Pass input and output until the output ends. Gives the exit code."""
@@ -81,6 +90,13 @@ class Relay:
                 await self._input.put(message[1:])
             else:
                 await self._controls.put(_parse(Control, message))
+
+    async def _pass_warnings(self) -> None:
+        while True:
+            await self.tell(warning=await self._warnings.get())
+
+    async def _be_dismissed(self) -> None:
+        raise RidgeError(await self._dismissal)
 
     async def _drain(self, channel: Channel) -> None:
         while piece := await channel.read():

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import anyio
 from fastapi import APIRouter, Query
@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 from manager import views
 from manager.account import Account
 from manager.api.attendance import MARK
-from manager.api.context import OwnJob, Service
+from manager.api.context import OwnJob, Ref, Service
 from manager.backends.protocol import Channel
 from manager.errors import Conflict, NotFound
 from manager.service.manager import Manager
@@ -30,6 +30,7 @@ class _Bytes(StreamingResponse):
 
 @router.get("/jobs/{ref}/output", response_class=_Bytes)
 async def read_output(
+    ref: Ref,
     job: OwnJob,
     manager: Service,
     stream: Literal["output", "error"] = "output",
@@ -56,7 +57,7 @@ async def read_output(
         "X-Accel-Buffering": "no",
     }
     if follow and job.state not in views.ENDED_STATES:
-        return _Bytes(reader.follow(job.id), headers=headers)
+        return _Bytes(reader.follow(ref), headers=headers)
     return _Bytes(reader.rest(job, size), headers=headers)
 
 
@@ -88,10 +89,10 @@ class _Reader:
                 while piece := await channel.read():
                     yield self._counted(*piece)
 
-    async def follow(self, job_id: int) -> AsyncIterator[bytes]:
+    async def follow(self, ref: str) -> AsyncIterator[bytes]:
         """`tail -F` cannot know when the job is over, so a plain read takes what it left."""
-        job = await self._manager.wait(job_id, "started")
-        ended = asyncio.ensure_future(self._manager.wait(job_id))
+        job = await self._manager.wait(ref, "started")
+        ended = asyncio.ensure_future(self._manager.wait(ref))
         try:
             if job.state not in views.ENDED_STATES:
                 async with self._tail(job, "-F") as channel:
@@ -129,7 +130,8 @@ async def _read_until(
 ) -> tuple[int, bytes] | None:
     reading = asyncio.ensure_future(channel.read())
     try:
-        await asyncio.wait([reading, ended], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [reading, ended]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         return reading.result() if reading.done() else None
     finally:
         reading.cancel()

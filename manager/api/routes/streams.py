@@ -16,6 +16,7 @@ from manager.spec import Body, CountOrZero, FilePath, Text
 
 router = APIRouter()
 
+WAITING = ("pending", "held", "starting")
 NEWS_EVERY_S = 1  # how often a waiting client hears of a change in why it waits
 
 
@@ -44,7 +45,7 @@ async def attach(websocket: WebSocket, job: EnteredJob, manager: Service) -> Non
         raise Conflict(f"job {job.id} writes to a file. Read it with: ridge logs -f {job.id}")
     relay = Relay(websocket)
     local = websocket.scope["state"].get("peer_uid") is not None
-    with manager.extension(Attendance).present(job.id, local):
+    with manager.extension(Attendance).present(job.id, relay, local):
         await relay.serve(lambda: relay.listening(_follow(relay, manager, job.id)))
 
 
@@ -58,18 +59,18 @@ async def _follow(relay: Relay, manager: Manager, job_id: int) -> None:
         else:
             job = await manager.wait(job_id, "started", NEWS_EVERY_S)
         attempt = await manager.last_attempt(job_id)
-        if attempt and attempt != carried:
+        if attempt and attempt != carried and job.state not in WAITING:
             carried, told = attempt, None
             try:
                 await relay.carry(await manager.backend.attach(attempt))
             except RidgeError:
-                # An attempt that went with its node has no output. The job's state says more.
-                if manager.attempt(job_id) == attempt or job.state == "completed":
+                # An attempt that never started, or went with its node, has no output to give.
+                if (await manager.job(job_id)).state in ("running", "suspended", "completed"):
                     raise
         elif job.state in views.ENDED_STATES:
             await relay.tell(ended=job.model_dump(include={"state", "reason", "exit_code"}))
             return
-        elif job.state in ("pending", "held", "starting") and job.reason != told:
+        elif job.state in WAITING and job.reason != told:
             told = job.reason
             await relay.tell(waiting=told)
 

@@ -1,0 +1,82 @@
+"""Get a link to the web dashboard."""
+
+import contextlib
+import socket
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cli import tunnel
+from cli.client import Client
+from cli.display import note
+from cli.wire import BLOCK_BYTES
+from manager.errors import RidgeError
+from manager.home import job_socket_path, ridge_home
+
+app = typer.Typer()
+
+USUAL_PORT = 7434
+
+
+@app.command()
+def dashboard(
+    port: Annotated[
+        int | None,
+        typer.Option(
+            "--port",
+            min=0,
+            max=65535,
+            metavar="PORT",
+            help=f"The default is {USUAL_PORT}, if free.",
+        ),
+    ] = None,
+) -> None:
+    """Print a link that opens the dashboard, logged in as you. Keep it to yourself.
+
+    A manager on this machine is reached through a port on 127.0.0.1, for as long as this command
+    runs. From another machine, bring that port over with ssh -L.
+
+    Examples:
+      ridge dashboard
+      ridge dashboard --port 9000
+    """
+    client = Client()
+    url = client.address.url
+    if not url.startswith("unix://"):
+        print(f"{url}/#token={_new_token(client)['token']}")
+        return
+    # On its main socket the manager would take any web page that calls this port for us. On the
+    # jobs' socket, only a token counts.
+    public = None if client.address.personal else Path(url.removeprefix("unix://"))
+    path = job_socket_path(ridge_home(), public)
+    listener = tunnel.listen(USUAL_PORT, port)
+    token = _new_token(client)
+    try:
+        print(f"http://{tunnel.address(listener)}/#token={token['token']}", flush=True)
+        note("Open that link in a browser. Press Ctrl-C when you are done.")
+        tunnel.serve(listener, lambda connection: _splice(connection, path))
+    finally:
+        with contextlib.suppress(RidgeError):
+            Client(start=False).delete(f"/tokens/{token['id']}")
+
+
+def _new_token(client: Client) -> dict[str, str]:
+    token: dict[str, str] = client.post("/tokens", {"name": "dashboard"})
+    return token
+
+
+def _splice(browser: socket.socket, path: Path) -> None:
+    with socket.socket(socket.AF_UNIX) as manager:
+        manager.connect(str(path))
+        threading.Thread(target=_copy, args=(browser, manager), daemon=True).start()
+        _copy(manager, browser)
+
+
+def _copy(source: socket.socket, sink: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        while data := source.recv(BLOCK_BYTES):
+            sink.sendall(data)
+    with contextlib.suppress(OSError):
+        sink.shutdown(socket.SHUT_RDWR)

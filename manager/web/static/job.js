@@ -1,0 +1,87 @@
+// One job: where it stands, its history, its output and its Roofline chart.
+
+import { get, post, send } from "./api.js";
+import { badge, card, el, update } from "./dom.js";
+import { form } from "./form.js";
+import { clock, duration, fromNow, label, memory, resources, whereOrWhy } from "./format.js";
+import { outputPane } from "./output.js";
+
+const ACTIONS = {
+  pending: ["Hold", "Cancel"],
+  held: ["Release", "Cancel"],
+  starting: ["Cancel"],
+  running: ["Suspend", "Cancel"],
+  suspended: ["Resume", "Cancel"],
+};
+
+export function jobPage({ me, ref, signal }) {
+  const path = `/jobs/${ref}`;
+  const [title, buttons, facts, history] = [el("h1"), el("div.buttons"), el("dl"), el("ol.history")];
+  const [output, chart] = [el("div"), el("div")];
+  const act = (_, action) => post(`${path}/${action}`).then(refresh);
+
+  async function refresh() {
+    const job = await get(path);
+    const own = me.admin || me.user === job.user;
+    const entries = own ? await get(`${path}/history`) : [];
+    update(title, el("span.name", el("span.id", label(job)), job.name), badge(job.state));
+    update(buttons, (own && ACTIONS[job.state] || []).map((action) =>
+      el(action === "Cancel" ? "button.danger" : "button", { value: action.toLowerCase() }, action)));
+    update(facts, factsOf(job).filter(([, value]) => value != null && value !== "" && value !== false)
+      .map(([name, value]) => [el("dt", name), el("dd", value)]));
+    update(history, entries.map((entry) => el("li", { data: { state: entry.state } },
+      el("span.aside", `${clock(entry.at)} · ${entry.state} in ${entry.queue}`), el("p", entry.message))));
+    if (!own) update(history, el("li.aside", `Only ${job.user} may see this job's history and output.`));
+    if (own && !job.tasks && !output.firstChild) output.append(outputPane(path, signal));
+    if (own && job.details.roofline?.band && !chart.firstChild) chart.append(await chartCard(path, signal));
+  }
+
+  const content = el("div.stack",
+    el("div.title", title, form("form", act, buttons)),
+    el("div.split",
+      el("div.stack", output, chart, card("History", null, history)),
+      card("Details", null, facts)));
+  return { content, refresh };
+}
+
+function factsOf(job) {
+  const { cpu_s: cpu, peak_memory_mib: peak, gpu_utilization: gpu } = job.used ?? {};
+  return [
+    ["Reason", job.reason],
+    ["Likely start", job.estimated_start && `${clock(job.estimated_start)}, ${fromNow(job.estimated_start)}`],
+    ["By the limits", clock(job.estimated_start_by_limits)],
+    ["Estimated at", clock(job.estimated_at)],
+    ["Tasks", job.tasks && el("a", { href: `#/jobs?parent=${job.id}` }, whereOrWhy(job) || "none")],
+    ["Exit code", job.exit_code],
+    ["User", `${job.user} (${job.group})`],
+    ["Queue", job.queue],
+    ["Resources", resources(job)],
+    ["Nodes", job.hosts.join(", ")],
+    ["Submitted", clock(job.submitted_at)],
+    ["Started", clock(job.started_at)],
+    ["Ended", clock(job.ended_at)],
+    ["Run time", job.started_at && duration(job.run_time_s)],
+    ["Time limit", job.time_limit_s && duration(job.time_limit_s)],
+    ["Head start", job.head_start_s ? duration(job.head_start_s) : null],
+    ["Restarts", job.restarts || null],
+    ["CPU time", cpu != null && duration(cpu)],
+    ["Peak memory", peak != null && memory(peak)],
+    ["GPU use", gpu != null && `${Math.round(100 * gpu)}%`],
+    ["Directory", job.directory],
+    ["Output", job.output],
+    ...flattened("", job.details),
+  ];
+}
+
+function flattened(name, value) {
+  if (Array.isArray(value)) return value.flatMap((item) => flattened(name, item));
+  if (value?.constructor !== Object) return [[name, value === true ? "yes" : value]];
+  return Object.entries(value).flatMap(([key, inner]) => flattened(`${name} ${key.replaceAll("_", " ")}`.trim(), inner));
+}
+
+// As an image, the chart can run no script, whatever the names of a program's functions.
+async function chartCard(path, signal) {
+  const src = URL.createObjectURL(await (await send("GET", `${path}/roofline.svg`)).blob());
+  signal.addEventListener("abort", () => URL.revokeObjectURL(src));
+  return card("Roofline", null, el("img.chart", { src, alt: "The program's hot loops under the node's ceilings" }));
+}

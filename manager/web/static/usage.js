@@ -1,0 +1,39 @@
+import { get } from "./api.js";
+import { card, choice, el, empty, meter, table, update } from "./dom.js";
+import { count } from "./format.js";
+
+const DAY_MS = 86_400_000;
+const REPORT_EVERY_MS = 30_000; // a report reads every attempt of its period
+
+export function usagePage({ me, query }) {
+  const controls = [
+    choice("by", [["user", "By user"], ["group", "By group"], ["queue", "By queue"]]),
+    choice("days", [[30, "30 days"], [1, "24 hours"], [7, "7 days"], [365, "A year"]]),
+  ];
+  for (const control of controls) {
+    control.selectedIndex = Math.max([...control.options].findIndex(({ value }) => value === query.get(control.name)), 0);
+    control.ariaLabel = control.name;
+    control.onchange = () => {
+      location.hash = `#/usage?${new URLSearchParams(controls.map(({ name, value }) => [name, value]))}`;
+    };
+  }
+  const [by, days] = controls.map(({ value }) => value);
+  const found = el("div");
+  let reportedAt = 0;
+  async function refresh() {
+    if (Date.now() < reportedAt + REPORT_EVERY_MS) return;
+    const rows = await get("/usage", { by, since: new Date(Date.now() - days * DAY_MS).toISOString() });
+    reportedAt = Date.now();
+    update(found, rows.length ? report(rows, by) : empty("Nothing ran in this period."));
+  }
+  return { content: card(me.admin ? "Usage" : "Your usage", el("span.filters", controls), found), refresh };
+}
+
+function report(rows, by) {
+  const most = Math.max(...rows.map((row) => row.core_hours));
+  const hours = (amount) => amount < 100 ? amount.toFixed(2) : count(amount);
+  return table(
+    [by[0].toUpperCase() + by.slice(1), ">Runs", ">GPU-hours", ">Core-hours", "~"],
+    rows.map((row) =>
+      [row[by], count(row.attempts), hours(row.gpu_hours), hours(row.core_hours), meter(row.core_hours / most)]));
+}

@@ -1,0 +1,135 @@
+"""A job's life, steered from the command line."""
+
+from pathlib import Path
+
+import pytest
+
+CONFIG = '[local]\ncpus = 4\nmemory = "4G"\n'
+
+
+def submit(live, *args, **options):
+    done = live.ridge("submit", *args, **options)
+    assert done.returncode == 0, done.stderr
+    return int(done.stdout)
+
+
+def test_a_script_on_stdin_runs_and_its_output_can_be_read(live):
+    job = submit(live, "--name", "greet", "-", "world", input='echo "hello $1"\r\n')
+    assert live.ridge("wait", job).returncode == 0
+    assert live.ridge("logs", job).stdout == "hello world\n"
+    assert live.ridge_json("show", job)["exit_code"] == 0
+    assert [each["id"] for each in live.ridge_json("jobs", "--all", "--name", "greet")] == [job]
+    assert live.ridge_json("jobs") == []
+
+
+def test_wait_fails_unless_all_jobs_completed(live):
+    good, bad = live.submit("true"), live.submit("exit 3")
+    done = live.ridge("wait", good, bad)
+    assert done.returncode == 1
+    assert done.stderr.startswith(f"Job {bad} ended as failed")
+
+
+def test_wait_gives_up_when_told_to(live):
+    assert live.ridge("wait", "--timeout", "50ms", live.submit("true", hold=True)).returncode == 124
+
+
+def test_a_job_is_edited_moved_released_suspended_resumed_and_cancelled(live):
+    job = live.submit("sleep 600", hold=True)
+    for args, expected in [
+        (["edit", job, "--cpus", 2, "--time", "1h"], {"cpus": 2, "time_limit_s": 3600}),
+        (["move", job, "longtime"], {"queue": "longtime"}),
+        (["release", job], {"state": "running"}),
+        (["suspend", job], {"state": "suspended"}),
+        (["resume", job], {"state": "running"}),
+        (["cancel", job], {"state": "cancelled"}),
+    ]:
+        done = live.ridge(*args)
+        assert (done.returncode, done.stderr) == (0, "")
+        live.until(job, **expected)
+
+
+def test_an_unknown_id_does_not_spare_the_other_jobs(live):
+    job = live.submit("true", begin="2099-01-01T00:00:00Z")
+    done = live.ridge("hold", 999999, job)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert live.job(job)["state"] == "held"
+
+
+def test_a_drained_node_shows_its_reason_until_it_is_resumed(live):
+    name = live.get("/nodes")[0]["name"]
+    live.ridge("nodes", "drain", name, "--reason", "fan failure")
+    assert "fan failure" in live.ridge("nodes").stdout
+    live.ridge("nodes", "resume", name)
+    assert live.get("/nodes")[0]["state"] == "idle"
+
+
+@pytest.mark.parametrize("view", [["jobs"], ["top"], ["show", "{}"]])
+def test_tables_show_a_job_and_obey_none_of_its_text(live, view):
+    job = live.submit("true \x1b[2J", name="[bold]x", hold=True)
+    shown = live.ridge(*(word.format(job) for word in view)).stdout
+    assert "[bold]x" in shown
+    assert "held" in shown
+    assert "\x1b" not in shown
+
+
+def test_a_dry_run_picks_the_shape_that_finishes_first_and_makes_no_job(live):
+    shapes = ["--shape", "cpus=1,time=4h", "--shape", "cpus=4,time=1h"]
+    rows = live.ridge("submit", "--dry-run", *shapes, "--", "true").stdout.splitlines()
+    assert [row.split()[0] for row in rows if row.endswith("best")] == ["cpus=4,time=1h"]
+    assert live.get("/jobs", active=True)["jobs"] == []
+    assert live.job(submit(live, *shapes, "--", "true"))["cpus"] == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--cpus", 999], "999"),
+        (["--queue", "longtim"], "longtime"),
+        (["--directory", "nowhere"], "nowhere"),
+        (["--output", "nowhere/out"], "nowhere"),
+        (["--after", 999999], "999999"),
+    ],
+)
+def test_a_refused_job_gets_one_line_and_leaves_nothing(live, options, words):
+    before = live.get("/jobs")["jobs"]
+    done = live.ridge("submit", *options, "--", "true")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert words in done.stderr
+    assert len(live.get("/jobs")["jobs"]) == len(before)
+
+
+def test_following_starts_before_the_job_and_ends_with_its_last_byte(live, background):
+    script = "echo first; until [ -e go-on ]; do sleep 0.05; done; seq 100000; printf last"
+    job = live.submit(script, hold=True)
+    follower = background("logs", "-f", job)
+    assert b"has not started" in follower.stderr.readline()
+    live.post(f"/jobs/{job}/release")
+    assert follower.stdout.readline() == b"first\n"
+    (live.work / "go-on").touch()
+    assert follower.stdout.read() == Path(live.job(job)["output"]).read_bytes()[6:]
+    assert follower.wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("query", "start", "content"),
+    [
+        ({"offset": 4}, 4, b"456789"),
+        ({"offset": -3}, 7, b"789"),
+        ({"offset": -99}, 0, b"0123456789"),
+        ({"offset": 99}, 99, b""),
+        ({"stream": "error"}, 0, b"oops"),
+    ],
+)
+def test_output_is_read_from_any_offset(live, query, start, content):
+    job = live.submit("printf 0123456789; printf oops >&2", output="-a $b'%j", error="%j.err")
+    live.until(job)
+    response = live.api.get(f"/jobs/{job}/output", params=query)
+    assert (int(response.headers["Ridge-Offset"]), response.content) == (start, content)
+
+
+def test_a_file_that_is_gone_is_named(live):
+    job = live.until(live.submit("true"))
+    Path(job["output"]).unlink()
+    response = live.api.get(f"/jobs/{job['id']}/output")
+    assert response.status_code == 404
+    assert job["output"] in response.json()["detail"]

@@ -1,0 +1,34 @@
+"""The manager that the first command starts."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.harness import PATIENCE_S, RIDGE, LiveManager
+
+
+@pytest.fixture
+def personal(tmp_path):
+    """Not started. Its home is too deep to hold a socket."""
+    manager = LiveManager(tmp_path / ("deep" * 25))
+    yield manager
+    manager.ridge("stop")
+
+
+def test_commands_that_race_share_one_manager_until_it_is_stopped(personal):
+    racers = [
+        subprocess.Popen([RIDGE, "status", "--json"], env=personal.env, stdout=subprocess.PIPE)
+        for _ in range(4)
+    ]
+    assert len({json.loads(each.communicate(timeout=PATIENCE_S)[0])["pid"] for each in racers}) == 1
+    assert personal.ridge("stop").stderr == ""
+    assert personal.ridge("stop").stderr == "No manager is running.\n"
+
+
+def test_a_bad_configuration_gets_one_line(personal):
+    (personal.home / "config.toml").write_text("[local]\ncpu = 4\n")
+    done = personal.ridge("jobs")
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "config.toml" in done.stderr
+    assert "Did you mean cpus?" in done.stderr
