@@ -1,0 +1,79 @@
+# The first process of a job's container. For a plain batch job it uses only what is built into sh.
+# Its names start with ridge_, since it shares them with the job.
+ridge_report=$1
+ridge_signals='HUP INT QUIT ABRT USR1 USR2 PIPE ALRM TERM XCPU XFSZ VTALRM PROF'
+
+ridge_await() {
+  until [ -e "/.ridge/$1" ]; do sleep 0.05 2>/dev/null || sleep 1; done
+}
+
+ridge_refuse() {
+  printf 'invalid %s\n' "$1" >"$ridge_report"
+  exit 1
+}
+
+# Each counter under its name in cgroup v2 and in v1. The other one is missing.
+ridge_finish() {
+  cd /sys/fs/cgroup && {
+    for file in cpu.stat memory.events memory/memory.oom_control; do
+      while read -r key value; do
+        case $key in usage_usec | oom_kill) echo "$key $value" ;; esac
+      done <$file
+    done
+    for file in cpuacct/cpuacct.usage memory.peak memory/memory.max_usage_in_bytes; do
+      read -r value <$file && echo "${file#*/} $value"
+    done
+  } >"$ridge_report"
+  exit "$1"
+}
+
+trap 'exit 143' TERM
+echo $$ >/.ridge/entry.pid
+if [ -n "$RIDGE_SETUP" ]; then printf %s "$RIDGE_SETUP" >/.ridge/setup; else ridge_await delivered; fi
+. /.ridge/setup
+[ -z "$ridge_script" ] || printf %s "$ridge_script" >/.ridge/script
+ulimit -l unlimited 2>/dev/null
+
+if ! cd "$ridge_directory" 2>/dev/null; then
+  [ -n "$ridge_anywhere" ] || ridge_refuse "cannot enter the directory $ridge_directory. Check that it exists on shared storage, and that you may enter it."
+  echo "ridge: $ridge_directory is not on shared storage, so the job starts in $TMPDIR." >&2
+  cd "$TMPDIR"
+fi
+for ridge_file in "$ridge_output" "$ridge_error"; do
+  [ -z "$ridge_file" ] || if [ -n "$ridge_truncate" ]; then true >"$ridge_file"; else true >>"$ridge_file"; fi ||
+    ridge_refuse "cannot write to $ridge_file. Check that its folder exists, and that you may write there."
+done
+[ -z "$ridge_input" ] || [ -r "$ridge_input" ] ||
+  ridge_refuse "cannot read $ridge_input. Check that it exists on shared storage."
+if [ -n "$ridge_fed" ]; then
+  # An engine ends the input when the manager goes away, or never. This pipe ends with its keeper.
+  mkfifo /.ridge/input
+  (trap '' $ridge_signals; exec sleep 2000000000) 1<>/.ridge/input 2>/dev/null &
+  echo $! >/.ridge/input.pid
+  exec 4</.ridge/input
+fi
+: >/.ridge/ready
+
+[ -z "$ridge_gang" ] || ridge_await go
+# What is written before the manager has attached would be lost, so it sends one line first.
+[ -z "$ridge_attach" ] || read -r ridge_line
+[ -z "$ridge_fed" ] || exec <&4 4<&-
+[ -z "$ridge_input" ] || exec <"$ridge_input"
+[ -z "$ridge_output" ] || exec >>"$ridge_output" 2>&1
+[ -z "$ridge_error" ] || exec 2>>"$ridge_error"
+# The job's stderr is not the place for this shell's remarks on how its child died.
+exec 3>&2 2>/dev/null
+
+# Signals go to the whole process group. Caught, unlike ignored, they reach the job as usual.
+trap : $ridge_signals
+if [ $# -eq 0 ]; then
+  # Ranks and tasks that others started here need their grace too, and die with this shell.
+  trap 'kill $!; while kill -0 -1; do sleep 0.1 || sleep 1; done; ridge_finish 143' TERM
+  while :; do sleep 86400 & wait; kill $!; done
+fi
+(
+  read -r ridge_pid ridge_line </proc/self/stat
+  echo "$ridge_pid" >/.ridge/command.pid
+  exec "$@" 2>&3 3>&-
+)
+ridge_finish $?

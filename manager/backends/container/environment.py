@@ -1,0 +1,128 @@
+"""The variables of a job in a container: the submitter's, less what describes their host."""
+
+from collections.abc import Collection, Mapping
+from pathlib import PurePosixPath
+
+from manager.backends.link.environment import thread_counts
+from manager.backends.protocol import Launch
+
+TOOLS = "/opt/ridgeline"
+SCRATCH = "/.ridge-tmp"
+
+# These keep the folders that the container has too, and go in front of the image's own value.
+PREPENDED = frozenset({
+    "PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "MANPATH", "PKG_CONFIG_PATH",
+    "PYTHONPATH", "MODULEPATH", "CMAKE_PREFIX_PATH",
+})  # fmt: skip
+# Each of these names a file or folder, and is kept if the container has it.
+_PLACES = frozenset({
+    "VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_EXE", "CONDA_PYTHON_EXE", "PYTHONHOME", "JAVA_HOME",
+    "CUDA_HOME", "CUDA_PATH", "LD_PRELOAD", "BASH_ENV", "ENV", "KUBECONFIG", "SSL_CERT_FILE",
+    "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "MODULESHOME", "MODULES_CMD",
+})  # fmt: skip
+_OF_THE_HOST = frozenset({
+    "_", "HOSTNAME", "HOST", "PWD", "OLDPWD", "SHLVL", "SHELL", "MAIL", "DISPLAY", "XAUTHORITY",
+    "WAYLAND_DISPLAY", "TMP", "TEMP", "TMUX", "TMUX_PANE", "STY", "DOCKER_HOST", "KRB5CCNAME",
+    "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "LOADEDMODULES", "_LMFILES_",
+    "PROMPT_COMMAND", "LESSOPEN", "LESSCLOSE",
+    # A shell ends when one of these is set for it, or goes wrong.
+    "UID", "EUID", "PPID", "SHELLOPTS", "BASHOPTS", "BASH_VERSINFO", "OPTIND", "IFS",
+})  # fmt: skip
+_HOST_PREFIXES = ("SSH_", "XDG_", "DBUS_", "NVIDIA_", "KUBERNETES_", "__MODULES_", "ridge_")
+
+# Above the ports of well-known services, below those of NodePorts and outgoing connections.
+_FIRST_PORT, _PORT_PAIRS = 20_000, 5000
+
+
+def is_under(path: str, folders: Collection[str]) -> bool:
+    place = PurePosixPath(path)
+    return any(place.is_relative_to(folder) for folder in folders)
+
+
+def job_environment(
+    launch: Launch, rank: int, mounted: Collection[str], site: Mapping[str, str]
+) -> dict[str, str]:
+    """All that is laid over the image's variables. `site` gives the administrator's defaults."""
+    theirs = _portable(launch.environment, mounted)
+    peers = peer_variables(launch, rank) | _mpi_variables(launch)
+    # A job that is submitted from another must not take over its peers.
+    if "RIDGE_HOSTS" in theirs:
+        inherited = ("PET_", "MASTER_", "HYDRA_", "I_MPI_HYDRA_", "WORLD_SIZE", "NODE_RANK", "RANK")
+        theirs = {k: v for k, v in theirs.items() if k not in peers and not k.startswith(inherited)}
+    account = launch.account
+    result = {**peers, **site, **theirs}
+    result |= thread_counts(result, launch.cpus)
+    result |= {"HOME": account.home, "USER": account.name, "LOGNAME": account.name}
+    result |= {"TMPDIR": SCRATCH, "RIDGE_SCRATCH": SCRATCH, "RIDGE_RANK": str(rank)}
+    result |= launch.variables
+    for name in PREPENDED & site.keys() & theirs.keys():
+        result[name] += ":" + site[name]
+    ours = ["/.ridge/bin"] * (len(launch.hosts) > 1) + [f"{TOOLS}/bin"] * launch.tools
+    if ours:
+        result["PATH"] = ":".join(filter(None, [*ours, result.get("PATH")]))
+    return result
+
+
+def _portable(environment: Mapping[str, str], mounted: Collection[str]) -> dict[str, str]:
+    def travels(path: str) -> bool:
+        return bool(path) and (not path.startswith("/") or is_under(path, mounted))
+
+    kept = {}
+    for name, value in environment.items():
+        if name in PREPENDED:
+            if folders := ":".join(filter(travels, value.split(":"))):
+                kept[name] = folders
+        elif name in _PLACES:
+            if travels(value):
+                kept[name] = value
+        elif name not in _OF_THE_HOST and not name.startswith(_HOST_PREFIXES):
+            kept[name] = value
+    return kept
+
+
+def ssh_port(launch: Launch) -> int:
+    """It differs from job to job, because jobs may share their host's network."""
+    return _FIRST_PORT + 2 * (launch.attempt.job % _PORT_PAIRS)
+
+
+def peer_variables(launch: Launch, rank: int) -> dict[str, str]:
+    """Defaults that tell a rank of its peers. `torchrun` reads its options from `PET_*`."""
+    port = str(ssh_port(launch) + 1)
+    variables = {"RIDGE_HOSTS": ",".join(launch.hosts), "PET_MASTER_PORT": port}
+    if launch.gpus:
+        variables["PET_NPROC_PER_NODE"] = str(launch.gpus)
+    # Some libraries go into their distributed mode as soon as they see these.
+    if (nodes := len(launch.hosts)) > 1:
+        first = launch.hosts[0]
+        variables |= {"MASTER_ADDR": first, "MASTER_PORT": port, "NODE_RANK": str(rank)}
+        variables |= {"PET_MASTER_ADDR": first, "PET_NNODES": str(nodes)}
+        variables["PET_NODE_RANK"] = str(rank)
+        if launch.run_on == "all":
+            variables |= {"RANK": str(rank), "WORLD_SIZE": str(nodes)}
+    return variables
+
+
+def _mpi_variables(launch: Launch) -> dict[str, str]:
+    """For Open MPI 4 (`OMPI_`) and 5 (`PRTE_`), MPICH and Intel MPI."""
+    slots = ",".join(f"{host}:{launch.cpus}" for host in launch.hosts)
+    if len(launch.hosts) == 1:
+        slots = f"localhost:{launch.cpus}"
+    variables = {
+        "OMPI_MCA_orte_default_dash_host": slots,
+        "PRTE_MCA_prte_default_dash_host": slots,
+        # A container has a share of all cores, so jobs that bind would all bind to the first.
+        "OMPI_MCA_hwloc_base_binding_policy": "none",
+        "PRTE_MCA_hwloc_default_binding_policy": "none",
+        # Slurm's variables are set, but there is no Slurm to start MPI's daemons.
+        "OMPI_MCA_plm": "rsh",
+        "OMPI_MCA_ras": "^slurm",
+        "PRTE_MCA_plm": "ssh",
+        "PRTE_MCA_ras": "^slurm",
+        "HYDRA_LAUNCHER": "ssh",
+        "I_MPI_HYDRA_BOOTSTRAP": "ssh",
+    }
+    if len(launch.hosts) > 1 and launch.inside is None:
+        variables |= dict.fromkeys(["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"], "/.ridge/machines")
+    if launch.root or launch.account.uid == 0:
+        variables |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    return variables

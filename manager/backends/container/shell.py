@@ -1,0 +1,175 @@
+"""What the manager does inside a running container, through the engine's `exec` and plain sh."""
+
+import asyncio
+import contextlib
+import secrets
+import shlex
+from collections.abc import Awaitable, Callable
+
+from manager.backends.container.entry import CONTROL, exports
+from manager.backends.container.environment import SCRATCH, TOOLS
+from manager.backends.protocol import Channel, Process
+from manager.errors import RidgeError, Unavailable
+
+Spawn = Callable[[list[str], bool], Awaitable[Channel]]
+"""Start a command in the container, with a terminal or without."""
+
+AWAIT_READY = f"until [ -e {CONTROL}/ready ]; do sleep 0.05 2>/dev/null || sleep 1; done\n"
+# `kill -1` reaches all but its caller and process 1, which must therefore not be the job.
+CONTINUE = "kill -CONT -1"
+TERMINATE = f"{CONTINUE}; kill -TERM -1"
+HANG_UP = f"{TERMINATE}; kill -HUP -1"  # an interactive shell ignores TERM
+
+_RUNNER = f"{CONTROL}/runner"
+# The runner and its bridge go on, so that a suspended allocation's tasks can still be ended.
+SUSPEND = f"""kill -STOP -1 || exit
+for file in {_RUNNER}/runner.pid {CONTROL}/bridge.pid; do
+  [ -e $file ] && read -r pid <$file && kill -CONT $pid
+done
+true"""
+
+_SIGNAL = {
+    "all": f'read -r pid <{CONTROL}/entry.pid && kill -"$name" "-$pid"',
+    "command": f'read -r pid <{CONTROL}/command.pid && kill -"$name" "$pid"',
+    "steps": """for process in /proc/[0-9]*; do
+      read -r program <$process/comm && [ "$program" = srun ] && kill -"$name" ${process#/proc/}
+    done""",
+}
+_MAX_INLINE_SCRIPT = 2000  # an engine takes the command in a URL
+_MAX_ANSWER_BYTES = 2**16
+
+
+def write_file(path: str, text: str) -> str:
+    return f"printf %s {shlex.quote(text)} >{path}\n"
+
+
+class Shell:
+    def __init__(self, spawn: Spawn) -> None:
+        self._spawn = spawn
+
+    async def run(self, script: str) -> str:
+        """The script's output. It travels as input, which no log or process list shows."""
+        channel = await self._spawn(["sh", "-s"], False)
+        try:
+            await channel.write(f"{{\n{script}\n}} </dev/null\nexit\n".encode())
+            streams = {1: b"", 2: b""}
+            while chunk := await channel.read():
+                streams[chunk[0]] = (streams[chunk[0]] + chunk[1])[:_MAX_ANSWER_BYTES]
+            code = await channel.wait()
+        finally:
+            await channel.close()
+        if code != 0:
+            said = " ".join(streams[2].decode(errors="replace").split())[:300]
+            raise Unavailable(f"a command in the job's container failed: {said or code}.")
+        return streams[1].decode(errors="replace")
+
+    async def deliver(self, setup: str) -> None:
+        """Hand the entry a job that is too large for its variable."""
+        done = f"{CONTROL}/delivered"
+        await self.run(f"[ -e {done} ] && exit\n{write_file(f'{CONTROL}/setup', setup)}: >{done}")
+
+    async def signal(self, name: str, to: str = "all") -> None:
+        await self.run(f"name={shlex.quote(name)}\n{_SIGNAL[to]}\ntrue")
+
+    async def listens(self, port: int) -> bool:
+        script = f"""for table in /proc/net/tcp /proc/net/tcp6; do
+          [ -e $table ] && while read -r _ address _ state _; do
+            case $address/$state in *:{port:04X}/0A) echo yes; exit ;; esac
+          done <$table
+        done; true"""
+        return bool(await self.run(script))
+
+    async def bridge(self) -> Channel:
+        """A line to the container's runner, which starts if there is none."""
+        python = f"{TOOLS}/python/bin/python3 -I"
+        script = f"{AWAIT_READY}unset RIDGE_SETUP\nexport TMPDIR={SCRATCH}\necho $$ >{CONTROL}/bridge.pid\n"
+        script += f"exec {python} -m manager.runner bridge {_RUNNER}"
+        return await self._spawn(["sh", "-c", script], False)
+
+    async def execute(self, process: Process, *, in_job: bool = True) -> Channel:
+        """Start a process. With `in_job` it has the job's variables and directory."""
+        name = f"{CONTROL}/process-{secrets.token_hex(8)}"
+        script = f"echo $$ >{name}.pid\n"
+        if in_job:
+            script += f'{AWAIT_READY}. {CONTROL}/setup\ncd "$ridge_directory" 2>/dev/null\n'
+        if process.directory:
+            script += f"cd {shlex.quote(process.directory)} || exit\n"
+        script += f"{exports(process.environment)}exec {shlex.join(process.command)}\n"
+        if process.environment or len(script) > _MAX_INLINE_SCRIPT:
+            await self.run(write_file(name, script))
+            script = f". {name}"
+        channel = await self._spawn(["sh", "-c", script, "ridge"], process.terminal)
+        return _Executed(self, channel, f"{name}.pid")
+
+
+class Feed:
+    """The input of a job that is attached by pipes. It outlasts the manager's connections."""
+
+    def __init__(self, spawn: Spawn) -> None:
+        self._spawn = spawn
+        self._copier: Channel | None = None
+        self._turn = asyncio.Lock()
+
+    async def write(self, data: bytes) -> None:
+        """Empty `data` ends the input."""
+        with contextlib.suppress(RidgeError):  # the job has ended
+            async with self._turn:
+                if data:
+                    script = f"{AWAIT_READY}exec cat >{CONTROL}/input"
+                    self._copier = self._copier or await self._spawn(["sh", "-c", script], False)
+                    await self._copier.write(data)
+                    return
+                if self._copier:
+                    await self._copier.write(b"")
+                    while await self._copier.read():
+                        pass
+                    await self.close()
+                end = f"{AWAIT_READY}read -r pid <{CONTROL}/input.pid && kill -KILL $pid"
+                await Shell(self._spawn).run(end)
+
+    async def resize(self, rows: int, columns: int) -> None:
+        """A pipe has no size."""
+
+    async def close(self) -> None:
+        if copier := self._copier:
+            self._copier = None
+            await copier.close()
+
+
+class _Executed:
+    """No engine signals what `exec` started, or ends it with the connection. A second exec can."""
+
+    def __init__(self, shell: Shell, channel: Channel, pid_file: str) -> None:
+        self._shell, self._channel, self._pid_file = shell, channel, pid_file
+        self._ended = False
+
+    async def read(self) -> tuple[int, bytes] | None:
+        chunk = await self._channel.read()
+        if chunk is None:
+            self._ended = await self._channel.wait() is not None
+        return chunk
+
+    async def write(self, data: bytes) -> None:
+        await self._channel.write(data)
+
+    async def resize(self, rows: int, columns: int) -> None:
+        await self._channel.resize(rows, columns)
+
+    async def signal(self, name: str) -> None:
+        await self._kill(name)
+
+    async def wait(self) -> int | None:
+        return await self._channel.wait()
+
+    async def close(self) -> None:
+        await self._channel.close()
+        if not self._ended:
+            # HUP lets a shell pass the end on to the process groups of its own jobs.
+            await self._kill("HUP", "KILL")
+
+    async def _kill(self, *names: str) -> None:
+        script = f"[ -s {self._pid_file} ] || sleep 1\nread -r pid <{self._pid_file}\n"
+        script += " && sleep 0.2\n".join(f'kill -{shlex.quote(n)} "-$pid"' for n in names)
+        with contextlib.suppress(RidgeError):  # it has ended, or its container has
+            await self._shell.run(script)
+        self._ended |= "KILL" in names

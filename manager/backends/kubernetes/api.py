@@ -1,0 +1,188 @@
+"""The API server, through the official client's configuration and transport.
+
+Objects stay plain JSON. Building the client's models would cost more than the requests do.
+"""
+
+import asyncio
+import json
+import logging
+import os
+import random
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+import aiohttp
+import yaml
+from kubernetes.aio import client, config
+
+from manager.errors import RidgeError, Unavailable
+
+log = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+Socket = aiohttp.ClientWebSocketResponse[Any]
+T = TypeVar("T")
+
+REQUEST_TIMEOUT_S = 30
+MAX_REQUESTS = 16  # at once: more would only queue in the API server
+MAX_PAUSE_S = 10
+
+
+class ApiError(Unavailable):
+    """`code` is the HTTP status, or 0 if no answer came."""
+
+    def __init__(self, code: int, message: str, retry_after_s: float = 0) -> None:
+        self.code, self.retry_after_s = code, retry_after_s
+        message = " ".join(message.split())
+        super().__init__(f"Kubernetes {'answered' if code else 'cannot be reached'}: {message}")
+
+    @property
+    def passing(self) -> bool:
+        """Whether the same request may succeed later."""
+        waits = ("exceeded quota", "status unknown for quota", "error looking up service account")
+        if self.code == 403:
+            return any(words in str(self) for words in waits)
+        return self.code in (0, 401, 408, 409, 429) or self.code >= 500
+
+
+def pauses() -> Iterator[float]:
+    """Seconds between tries, with jitter so that many waiting requests do not return at once."""
+    pause = 0.25
+    while True:
+        yield pause * random.uniform(0.5, 1)
+        pause = min(pause * 2, MAX_PAUSE_S)
+
+
+async def persist(action: Callable[[], Awaitable[T]]) -> T:
+    """Repeat `action` until it succeeds, or fails in a way that will not pass."""
+    pause = pauses()
+    while True:
+        try:
+            return await action()
+        except Unavailable as error:
+            if isinstance(error, ApiError) and not error.passing:
+                raise
+            await asyncio.sleep(max(next(pause), getattr(error, "retry_after_s", 0)))
+
+
+class Api:
+    def __init__(self, configuration: Any, kubeconfig: str | None) -> None:
+        self._configuration, self._kubeconfig = configuration, kubeconfig
+        self._transport = client.ApiClient(configuration).rest_client
+        self._slots = asyncio.Semaphore(MAX_REQUESTS)
+        self.host: str = configuration.host
+
+    @classmethod
+    async def connect(cls) -> "Api":
+        kubeconfig = os.environ.get("KUBECONFIG") or None
+        if not kubeconfig and "KUBERNETES_SERVICE_HOST" not in os.environ:
+            kubeconfig = "~/.kube/config"
+        # Streams hold a connection each, so the limit is on requests and not on the pool.
+        configuration = client.Configuration(
+            connection_pool_maxsize=0, client_session_kwargs={"trust_env": False}
+        )
+        try:
+            await _load(configuration, kubeconfig)
+            return cls(configuration, kubeconfig)
+        except (config.ConfigException, OSError, ValueError, TypeError, yaml.YAMLError) as error:
+            source = kubeconfig or "the pod's service account"
+            cause = " ".join(str(error).split()).rstrip(".")
+            raise RidgeError(
+                f"cannot use {source} for Kubernetes: {cause}. Set KUBECONFIG to a working file."
+            ) from None
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    async def request(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
+        async with self._slots:
+            with self._translated():
+                timeout = aiohttp.ClientTimeout(total=REQUEST_TIMEOUT_S)
+                async with await self._send(method, path, query, body, timeout) as response:
+                    answer: Json = json.loads(await response.read())
+                    return answer
+
+    async def delete(self, path: str, grace_s: int) -> bool:
+        """Whether there was something to delete. This waits for the API server to be back."""
+        try:
+            await persist(lambda: self.request("DELETE", path, gracePeriodSeconds=grace_s))
+        except ApiError as error:
+            if error.code == 404:
+                return False
+            log.error("Cannot delete %s. %s", path, error)
+        return True
+
+    async def stream(self, path: str, silence_s: float, **query: Any) -> AsyncGenerator[Json, None]:
+        """One object for each line of the answer. It is an error if the server falls silent."""
+        timeout = aiohttp.ClientTimeout(connect=REQUEST_TIMEOUT_S, sock_read=silence_s)
+        with self._translated():
+            async with await self._send("GET", path, query, None, timeout) as response:
+                async for line in response.content:
+                    yield json.loads(line)
+
+    async def websocket(self, path: str, query: Json, protocols: Sequence[str]) -> Socket:
+        with self._translated():
+            async with asyncio.timeout(REQUEST_TIMEOUT_S):
+                socket: Socket = await self._transport.pool_manager.ws_connect(
+                    self._url(path, query),
+                    headers=await self._headers(),
+                    protocols=protocols,
+                    proxy=self._configuration.proxy,
+                    server_hostname=self._configuration.tls_server_name,
+                    timeout=aiohttp.ClientWSTimeout(ws_close=1),
+                )
+                return socket
+
+    async def _send(
+        self, method: str, path: str, query: Json, body: Json | None, timeout: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        headers = await self._headers()
+        if method == "PATCH":
+            headers["Content-Type"] = "application/strategic-merge-patch+json"
+        answer = await self._transport.request(
+            method, self._url(path, query), headers, body, _request_timeout=timeout
+        )
+        response: aiohttp.ClientResponse = answer.response
+        if response.ok:
+            return response
+        message = (await response.text(errors="replace")) or str(response.reason)
+        if response.content_type == "application/json":
+            message = json.loads(message).get("message", message)
+        if response.status == 401:  # a token from a credential plugin has expired
+            await _load(self._configuration, self._kubeconfig)
+        wait = response.headers.get("Retry-After", "")
+        raise ApiError(response.status, message[:600], int(wait) if wait.isdigit() else 0)
+
+    async def _headers(self) -> dict[str, str]:
+        credentials = await self._configuration.auth_settings()
+        headers = {item["key"]: item["value"] for item in credentials.values() if item["value"]}
+        return headers | {"User-Agent": "ridgeline"}
+
+    def _url(self, path: str, query: Json) -> str:
+        given = {key: value for key, value in query.items() if value not in (None, "")}
+        return f"{self.host}{path}?{urlencode(given, doseq=True)}".rstrip("?")
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except aiohttp.WSServerHandshakeError as error:
+            raise ApiError(error.status, f"status {error.status} for a stream to a pod") from None
+        except (
+            aiohttp.ClientError,
+            OSError,
+            json.JSONDecodeError,
+            config.ConfigException,
+        ) as error:
+            raise ApiError(0, f"{self.host}: {str(error) or 'no answer in time'}") from None
+
+
+async def _load(configuration: Any, kubeconfig: str | None) -> None:
+    if kubeconfig is None:
+        config.load_incluster_config(configuration)
+    else:
+        await config.load_kube_config(
+            kubeconfig, client_configuration=configuration, persist_config=False
+        )

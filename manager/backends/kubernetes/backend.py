@@ -1,0 +1,372 @@
+"""The Kubernetes backend: it follows the cluster, and hands each pod's news to its attempt.
+
+Kubernetes holds the truth. A pod's labels say whose it is, so a restarted manager needs no record
+of its own, and a pod that belongs to no live attempt is deleted whenever it turns up.
+"""
+
+import asyncio
+import logging
+import re
+from collections.abc import Collection, Coroutine
+from dataclasses import replace
+from typing import Any
+
+from manager.account import Account
+from manager.backends.container.environment import PREPENDED, is_under
+from manager.backends.kubernetes import status
+from manager.backends.kubernetes.api import Api, ApiError, Json
+from manager.backends.kubernetes.channels import PortChannel
+from manager.backends.kubernetes.console import ConsoleChannel
+from manager.backends.kubernetes.manifests import INSTANCE, Manifests
+from manager.backends.kubernetes.mirror import Mirror
+from manager.backends.kubernetes.nodes import Inventory
+from manager.backends.kubernetes.pods import Cluster
+from manager.backends.kubernetes.settings import KubernetesSettings
+from manager.backends.kubernetes.storage import FileAccess, ToolsFolder
+from manager.backends.kubernetes.supervisor import BRIEF_GRACE_S, Supervisor
+from manager.backends.link.tasks import ALLOCATION_ENDED, Tasks
+from manager.backends.protocol import (
+    Attempt,
+    Cause,
+    Channel,
+    Exited,
+    Launch,
+    NodeGone,
+    NodeSeen,
+    Process,
+    Report,
+    Resumed,
+    Site,
+    Suspended,
+    SuspendFailed,
+)
+from manager.errors import Conflict, RidgeError, Unavailable
+from manager.runner.wire import Terms
+from manager.spec import SignalTarget
+
+log = logging.getLogger(__name__)
+
+UNREAD_OUTPUT_S = 60
+_IMAGE = re.compile(
+    r"([\w.\-\[\]:]+/)?[a-z0-9][a-z0-9._\-/]*(:\w[\w.-]{0,127})?(@\w+:[0-9a-f]{32,})?", re.ASCII
+)
+
+
+class KubernetesBackend:
+    def __init__(self, settings: KubernetesSettings) -> None:
+        self._settings = settings
+        self._attempts: dict[Attempt, Supervisor] = {}
+        self._forgotten: dict[Attempt, Supervisor] = {}  # kept for a client that has yet to attach
+        self._unwanted: set[Attempt] = set()  # to be forgotten as soon as they have ended
+        self._strays: dict[str, Json] = {}
+        self._listening: set[tuple[Attempt, int]] = set()
+        self._background: set[asyncio.Task[None]] = set()
+        self._mirrors: list[Mirror] = []
+        self._sees_all_pods = True
+
+    async def open(
+        self, site: Site, live: Collection[Launch], started: Collection[Attempt]
+    ) -> None:
+        settings, self._site = self._settings, site
+        self._api = await Api.connect()
+        self._manifests = Manifests(settings, site.instance)
+        self._inventory = Inventory(settings, self._node_news)
+        self._cluster = Cluster(
+            self._api, settings, self._manifests, self._inventory, self._job_news
+        )
+        self._files, self._tools = FileAccess(self._cluster), ToolsFolder(settings, site.home)
+        self._tasks = Tasks(site.report, self._bridge, self._task_environment, self._task_terms)
+        adopted = {
+            launch.attempt: Supervisor(self._cluster, launch, started=launch.attempt in started)
+            for launch in live
+            if launch.inside is None
+        }
+        self._attempts = dict(adopted)
+        try:
+            await self._look_around()
+        except ApiError as error:
+            await self.close()
+            raise Unavailable(f"{error}. Check KUBECONFIG, and what its user may do.") from None
+        for attempt, supervisor in adopted.items():
+            if supervisor.started or supervisor.pods.latest:
+                self._spawn(self._supervise(supervisor))
+            else:
+                del self._attempts[attempt]
+        self._tasks.adopt([launch for launch in live if launch.inside in self._attempts], started)
+        for launch in live:
+            if launch.inside and launch.inside not in self._attempts:
+                self._orphan(launch)
+        for mirror in self._mirrors:
+            self._spawn(mirror.follow())
+
+    async def close(self) -> None:
+        self._inventory.close()
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
+        await self._tasks.close()
+        await self._api.close()
+
+    def facts(self) -> dict[str, str]:
+        suspension = "in place, by resizing pods"
+        instead = "jobs yield by checkpoint or restart instead"
+        if self._settings.pin_cores:
+            suspension = f"off, because pods with pinned cores cannot be resized; {instead}"
+        elif not self._inventory.can_resize:
+            suspension = f"off, because this cluster cannot resize pods (1.33 can); {instead}"
+        elif unable := self._inventory.unable_to_suspend():
+            suspension += f", but not on {len(unable)} nodes such as {unable[0]}, where {instead}"
+        trouble = next((mirror.trouble for mirror in self._mirrors if mirror.trouble), None)
+        facts = {
+            "cluster": trouble or f"{self._api.host}, namespace {self._settings.namespace}",
+            "suspension": suspension,
+            "tools": self._tools.path
+            or "none, so jobs lack ridge and srun; set [kubernetes] tools",
+        }
+        if not self._sees_all_pods:
+            facts["other pods"] = "counted in this namespace only: the manager may list no others"
+        return facts
+
+    def check(self, launch: Launch) -> None:
+        image, shared = launch.image or self._settings.image, self._settings.shared_paths
+        if len(image) > 512 or not _IMAGE.fullmatch(image):
+            raise RidgeError(f"{image[:80]!r} is no image's name. Try registry.example/name:tag.")
+        if not launch.command and launch.script is None and self._tools.path is None:
+            raise RidgeError(
+                "a meta-queue needs Ridgeline's tools in its pods. Set [kubernetes] tools."
+            )
+        for path in () if launch.attach or not shared else (launch.output, launch.error):
+            if path and not is_under(path, [*shared, "/dev"]):
+                raise RidgeError(
+                    f"{path} is not on shared storage, so the output would be lost. "
+                    f"Submit from, or give --output in, {' or '.join(shared)}."
+                )
+
+    def start(self, launch: Launch) -> None:
+        if launch.inside:
+            allocation = self._attempts.get(launch.inside)
+            if self._tasks.owns(launch.attempt) or (allocation and not allocation.exited):
+                self._tasks.start(launch)
+            else:
+                self._orphan(launch)
+        elif launch.attempt not in self._attempts:
+            if self._tools.path is None:
+                launch = replace(launch, tools=False)
+            self._attempts[launch.attempt] = Supervisor(self._cluster, launch, started=False)
+            self._spawn(self._supervise(self._attempts[launch.attempt]))
+
+    def suspend(self, attempt: Attempt) -> None:
+        if self._tasks.owns(attempt):
+            self._tasks.suspend(attempt)
+        elif supervisor := self._attempts.get(attempt):
+            self._tasks.hold(attempt, True)
+            supervisor.suspend()
+
+    def resume(self, attempt: Attempt) -> None:
+        if self._tasks.owns(attempt):
+            self._tasks.resume(attempt)
+        elif supervisor := self._attempts.get(attempt):
+            supervisor.resume()
+
+    def signal(self, attempt: Attempt, name: str, to: SignalTarget = "all") -> None:
+        if self._tasks.owns(attempt):
+            self._tasks.signal(attempt, name, to)
+        elif supervisor := self._attempts.get(attempt):
+            supervisor.signal(name, to)
+
+    def stop(self, attempt: Attempt, signal: str | None, grace_s: float) -> None:
+        supervisor = self._attempts.get(attempt)
+        if self._tasks.owns(attempt):
+            self._tasks.stop(attempt, signal, grace_s)
+        elif supervisor and not supervisor.exited:
+            self._tasks.wind_down(attempt)
+            self._tasks.hold(attempt, False)
+            supervisor.stop(signal, grace_s)
+        else:
+            exited = (supervisor and supervisor.exited) or Exited(attempt=attempt)
+            asyncio.get_running_loop().call_soon(self._site.report, exited)
+
+    def forget(self, attempt: Attempt) -> None:
+        if self._tasks.owns(attempt):
+            self._tasks.forget(attempt)
+        elif (supervisor := self._attempts.get(attempt)) and supervisor.exited:
+            self._drop(supervisor)
+        elif supervisor:
+            self._unwanted.add(attempt)
+            supervisor.stop(None, BRIEF_GRACE_S)
+
+    async def attach(self, attempt: Attempt) -> Channel:
+        if self._tasks.owns(attempt):
+            return await self._tasks.attach(attempt)
+        supervisor = self._attempts.get(attempt) or self._forgotten.get(attempt)
+        if supervisor is None or supervisor.console is None:
+            raise Conflict(f"job {attempt.job} has no output to attach to. Try `ridge logs`.")
+        return ConsoleChannel(supervisor.console)
+
+    async def execute(self, attempt: Attempt, process: Process) -> Channel:
+        if self._tasks.owns(attempt):
+            return await self._tasks.execute(attempt, process)
+        pods = self._running(attempt).pods
+        if process.rank not in pods.occupying():
+            raise Conflict(f"job {attempt.job} has no running rank {process.rank}. Try another.")
+        return await pods.shell(process.rank).execute(process)
+
+    async def connect(self, attempt: Attempt, port: int) -> Channel:
+        if self._tasks.owns(attempt):
+            return await self._tasks.connect(attempt, port)
+        pods = self._running(attempt).pods
+        # Kubernetes tells of a closed port only later, in the stream.
+        if (attempt, port) not in self._listening and not await pods.shell(0).listens(port):
+            raise Conflict(
+                f"nothing in job {attempt.job} listens on port {port}. Check its output."
+            )
+        self._listening.add((attempt, port))
+        return await PortChannel.connect(self._api, pods.path(0), port)
+
+    async def run_as(self, account: Account, command: list[str]) -> Channel:
+        return await self._files.run_as(account, command)
+
+    async def _look_around(self) -> None:
+        api, inventory, pods_path = self._api, self._inventory, self._manifests.pods_path
+        offered = {
+            resource["name"] for resource in (await api.request("GET", "/api/v1"))["resources"]
+        }
+        inventory.can_resize = "pods/resize" in offered and not self._settings.pin_cores
+        count = inventory.tenant_changed, inventory.tenant_removed
+        theirs = {
+            "labelSelector": f"{INSTANCE}!={self._site.instance}",
+            "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed",
+        }
+        others = Mirror(api, "/api/v1/pods", *count, **theirs)
+        try:
+            await others.relist()
+        except ApiError as error:
+            if error.code != 403:
+                raise
+            others, self._sees_all_pods = Mirror(api, pods_path, *count, **theirs), False
+            await others.relist()
+        chosen = ",".join(f"{key}={value}" for key, value in self._settings.node_selector.items())
+        follow = inventory.node_changed, inventory.node_removed
+        nodes = Mirror(api, "/api/v1/nodes", *follow, labelSelector=chosen)
+        await nodes.relist()
+        own = f"{INSTANCE}={self._site.instance}"
+        ours = Mirror(api, pods_path, self._pod_changed, self._pod_removed, labelSelector=own)
+        await ours.relist()
+        self._mirrors = [ours, nodes, others]
+
+    def _owner(self, pod: Json) -> tuple[Supervisor | None, int]:
+        if place := self._manifests.place(pod["metadata"]["name"]):
+            return self._attempts.get(place[0]), place[1]
+        return None, 0
+
+    def _pod_changed(self, pod: Json) -> None:
+        supervisor, rank = self._owner(pod)
+        if supervisor:
+            supervisor.pods.changed(rank, pod)
+            if supervisor.exited:
+                self._inventory.tenant_changed(pod)
+        elif not self._files.claims(pod, gone=False):
+            self._sweep(pod)
+
+    def _pod_removed(self, pod: Json) -> None:
+        supervisor, rank = self._owner(pod)
+        if supervisor:
+            if "status" in pod:
+                supervisor.pods.changed(rank, pod)
+            supervisor.pods.removed(rank)
+        self._files.claims(pod, gone=True)
+        self._strays.pop(pod["metadata"]["name"], None)
+        self._inventory.tenant_removed(pod)
+
+    def _job_news(self, news: Report) -> None:
+        if isinstance(news, Suspended | SuspendFailed | Resumed):
+            self._tasks.hold(news.attempt, isinstance(news, Suspended))
+        self._site.report(news)
+
+    def _node_news(self, news: NodeSeen | NodeGone) -> None:
+        self._site.report(news)
+        if isinstance(news, NodeSeen):
+            return
+        lost = status.Outcome(Cause.LOST, f"node {news.name} was lost: {news.reason}")
+        for supervisor in self._attempts.values():
+            if news.name in supervisor.launch.hosts:
+                supervisor.conclude(lost)
+        for pod in self._strays.values():
+            if pod["spec"].get("nodeName") == news.name:
+                self._delete(pod, 0)
+
+    async def _supervise(self, supervisor: Supervisor) -> None:
+        launch, pods = supervisor.launch, supervisor.pods
+        for host in filter(self._inventory.is_lost, launch.hosts):
+            supervisor.conclude(status.Outcome(Cause.LOST, f"node {host} is gone"))
+        exited = await supervisor.run(self._tools.locate)
+        for rank in pods.occupying():  # written off: it may still use what it asked for
+            if "uid" in pods.latest[rank]["metadata"]:
+                self._inventory.tenant_changed(pods.latest[rank])
+        self._tasks.end(launch.attempt)
+        self._site.report(exited)
+        if launch.attempt in self._unwanted:
+            self._drop(supervisor)
+
+    def _drop(self, supervisor: Supervisor) -> None:
+        attempt, pods = supervisor.launch.attempt, supervisor.pods
+        self._attempts.pop(attempt, None)
+        self._unwanted.discard(attempt)
+        self._listening = {item for item in self._listening if item[0] != attempt}
+        for rank in pods.latest.keys() - pods.gone:
+            if not status.is_deleted(pods.latest[rank]):
+                self._delete(pods.latest[rank], BRIEF_GRACE_S)
+            elif not status.is_over(pods.latest[rank]):
+                self._sweep(pods.latest[rank])
+        if supervisor.console:
+            self._forgotten[attempt] = supervisor
+            asyncio.get_running_loop().call_later(
+                UNREAD_OUTPUT_S, self._forgotten.pop, attempt, None
+            )
+
+    def _sweep(self, pod: Json) -> None:
+        """A pod of ours that no attempt owns. Until it has ended, it counts against its node."""
+        name, node = pod["metadata"]["name"], pod["spec"].get("nodeName")
+        self._inventory.tenant_changed(pod)
+        if name not in self._strays and node and self._inventory.is_lost(node):
+            self._delete(pod, 0)
+        elif name not in self._strays and not status.is_deleted(pod):
+            self._delete(pod, BRIEF_GRACE_S)
+        self._strays[name] = pod
+
+    def _delete(self, pod: Json, grace_s: int) -> None:
+        self._spawn(
+            self._api.delete(f"{self._manifests.pods_path}/{pod['metadata']['name']}", grace_s)
+        )
+
+    def _running(self, attempt: Attempt) -> Supervisor:
+        supervisor = self._attempts.get(attempt)
+        if supervisor is None or not supervisor.is_running:
+            raise Conflict(f"job {attempt.job} has no running pod. See `ridge show {attempt.job}`.")
+        return supervisor
+
+    def _orphan(self, task: Launch) -> None:
+        lost = Exited(attempt=task.attempt, cause=Cause.LOST, reason=ALLOCATION_ENDED)
+        asyncio.get_running_loop().call_soon(self._site.report, lost)
+
+    async def _bridge(self, allocation: Attempt, host: str) -> Channel:
+        supervisor = self._running(allocation)
+        return await supervisor.pods.shell(supervisor.launch.hosts.index(host)).bridge()
+
+    def _task_environment(self, task: Launch, host: str) -> dict[str, str]:
+        return self._manifests.environment(replace(task, tools=True), task.hosts.index(host))
+
+    def _task_terms(self, allocation: Attempt, host: str) -> Terms:
+        launch = self._attempts[allocation].launch
+        gpus = [str(number) for number in range(launch.gpus)]
+        return Terms(cpus=launch.cpus, gpus=gpus, inherit=True, prepended=sorted(PREPENDED))
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> None:
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._finished)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._background.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("Work for the Kubernetes backend failed.", exc_info=error)

@@ -1,0 +1,271 @@
+"""The objects that we ask Kubernetes for. All that a job may do is decided here."""
+
+import re
+
+from manager.account import Account
+from manager.backends.container import entry, shell
+from manager.backends.container.environment import SCRATCH, TOOLS, is_under, job_environment
+from manager.backends.container.peers import short_name
+from manager.backends.kubernetes.api import Json
+from manager.backends.kubernetes.settings import KubernetesSettings
+from manager.backends.protocol import Attempt, Launch
+
+INSTANCE, JOB, ATTEMPT, RANK = (
+    f"ridgeline/{key}" for key in ("instance", "job", "attempt", "rank")
+)
+
+# A suspended pod cannot give up all of its request. So a core is requested as a little less than
+# one, which leaves room on a full node for five suspended pods for each core.
+SUSPENDED_MILLICORES = 2
+MILLICORES_PER_CORE = 990
+
+EVICTION_GRACE_S = 30
+_REPORT = "/dev/termination-log"
+
+
+class Manifests:
+    def __init__(self, settings: KubernetesSettings, instance: str) -> None:
+        self._settings, self._instance = settings, instance
+        self._mounted = [*settings.shared_paths, *settings.software_paths]
+        self.pods_path = f"/api/v1/namespaces/{settings.namespace}/pods"
+        self.policies_path = (
+            f"/apis/networking.k8s.io/v1/namespaces/{settings.namespace}/networkpolicies"
+        )
+
+    def name(self, attempt: Attempt, rank: int) -> str:
+        """Fixed, so that a repeated request finds the pod and makes no second one."""
+        return f"ridge-{self._instance}-{attempt.job}-{attempt.number}-{rank}"
+
+    def place(self, name: str) -> tuple[Attempt, int] | None:
+        """The attempt and rank in the name of a job's pod."""
+        if match := re.fullmatch(rf"ridge-{self._instance}-(\d+)-(\d+)-(\d+)", name):
+            return Attempt(int(match[1]), int(match[2])), int(match[3])
+        return None
+
+    def cpu_request(self, launch: Launch) -> int:
+        """In thousandths. The kubelet pins only pods whose requests equal their limits."""
+        return launch.cpus * (1000 if self._settings.pin_cores else MILLICORES_PER_CORE)
+
+    def environment(self, launch: Launch, rank: int) -> dict[str, str]:
+        return job_environment(launch, rank, self._mounted, self._settings.environment)
+
+    def setup(self, launch: Launch, rank: int) -> str:
+        has_storage = bool(self._settings.shared_paths)
+        elsewhere = not is_under(launch.directory, self._mounted)
+        return entry.setup_text(
+            launch,
+            rank,
+            self.environment(launch, rank),
+            anywhere=elsewhere and (launch.attach is not None or not has_storage),
+            files_are_shared=has_storage,
+        )
+
+    def job_pod(self, launch: Launch, rank: int, setup: str, tools: tuple[str, str] | None) -> Json:
+        """`tools` is a folder on shared storage, and the name of a version in it."""
+        settings, host = self._settings, launch.hosts[rank]
+        labels = self._labels(launch.attempt) | {RANK: str(rank)}
+        pod = self._pod(self.name(launch.attempt, rank), labels, launch.account, launch.root)
+        pod["metadata"]["annotations"] |= {"ridgeline/name": launch.name}
+        spec, container = pod["spec"], pod["spec"]["containers"][0]
+        on_host = {"key": "metadata.name", "operator": "In", "values": [host]}
+        terms = {"nodeSelectorTerms": [{"matchFields": [on_host]}]}
+        spec["affinity"] = {
+            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}
+        }
+        spec["hostname"] = short_name(host)
+        spec["hostNetwork"] = settings.host_network
+        if settings.host_network:
+            spec["dnsPolicy"] = "ClusterFirstWithHostNet"
+        if settings.runtime_class:
+            spec["runtimeClassName"] = settings.runtime_class
+        if settings.memlock:
+            container["securityContext"]["capabilities"]["add"] = ["IPC_LOCK"]
+
+        attached = launch.attach is not None and entry.runs_command(launch, rank)
+        terminal = attached and rank == 0 and launch.attach == "terminal"
+        container |= {
+            "image": launch.image or settings.image,
+            "command": [_literal(word) for word in entry.entry_command(_REPORT)],
+            "resources": self._resources(launch),
+            "stdin": attached,
+            "tty": terminal,
+            # The kubelet's own TERM would reach the entry alone.
+            "lifecycle": _before_stop(shell.HANG_UP if terminal else shell.TERMINATE),
+        }
+        if entry.fits_inline(setup):
+            container["env"].append({"name": entry.SETUP_VARIABLE, "value": _literal(setup)})
+        if launch.gpus:
+            del container["env"][0]
+        _mount(pod, "tmp", SCRATCH, {"emptyDir": {"sizeLimit": f"{settings.tmp_size}Mi"}})
+        shared_memory = {"medium": "Memory", "sizeLimit": f"{launch.memory_mib}Mi"}
+        _mount(pod, "shm", "/dev/shm", {"emptyDir": shared_memory})
+        if tools:
+            folder, version = tools
+            _mount(pod, "tools", TOOLS, self._storage(folder), readOnly=True, subPath=version)
+        if len(launch.hosts) > 1:
+            _add_writable_hosts(pod)
+        elif host != spec["hostname"]:
+            spec["hostAliases"] = [{"ip": "127.0.0.1", "hostnames": [host]}]
+        return pod
+
+    def files_pod(self, name: str, account: Account, script: str) -> Json:
+        """An idle pod in which to read and write a user's files. It takes no core from jobs."""
+        pod = self._pod(name, {INSTANCE: self._instance}, account, root=False)
+        pod["spec"]["nodeSelector"] = self._settings.node_selector
+        pod["spec"]["containers"][0] |= {
+            "image": self._settings.image,
+            "command": ["sh", "-c", _literal(script)],
+            "resources": {
+                "requests": {"cpu": "0", "memory": "0"},
+                "limits": {"cpu": "1", "memory": "512Mi"},
+            },
+        }
+        return pod
+
+    def network_policy(self, attempt: Attempt, first_pod: Json) -> Json:
+        """Lets the attempt's pods reach each other. It goes when the first of them does."""
+        own = {"matchLabels": self._labels(attempt)}
+        owner = {key: first_pod["metadata"][key] for key in ("name", "uid")}
+        return {
+            "metadata": {
+                "name": owner["name"],
+                "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", **owner}],
+            },
+            "spec": {"podSelector": own, "ingress": [{"from": [{"podSelector": own}]}]},
+        }
+
+    def _labels(self, attempt: Attempt) -> dict[str, str]:
+        return {INSTANCE: self._instance, JOB: str(attempt.job), ATTEMPT: str(attempt.number)}
+
+    def _pod(self, name: str, labels: dict[str, str], account: Account, root: bool) -> Json:
+        settings = self._settings
+        uid = 0 if root else account.uid
+        container = {
+            "name": "job",
+            # CUDA images ask for every GPU of the node, which the NVIDIA runtime would grant.
+            "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
+            "volumeMounts": [],
+            "securityContext": {
+                "allowPrivilegeEscalation": False,
+                "capabilities": {"drop": ["ALL"] if uid else ["NET_RAW", "MKNOD"]},
+            },
+        }
+        spec = {
+            "containers": [container],
+            "volumes": [],
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "shareProcessNamespace": True,  # process 1 cannot be suspended, so it is not the job
+            "terminationGracePeriodSeconds": EVICTION_GRACE_S,
+            "priorityClassName": settings.priority_class,
+            "imagePullSecrets": [{"name": secret} for secret in settings.pull_secrets],
+            "tolerations": [
+                {"key": key, "operator": "Exists"}
+                for key in (settings.gpu_resource, *settings.tolerations)
+            ],
+            "securityContext": {
+                "runAsUser": uid,
+                "runAsGroup": account.gid,
+                "runAsNonRoot": uid != 0,
+                "supplementalGroups": [gid for _, gid in account.groups],
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+        }
+        annotations = {
+            "ridgeline/user": account.name,
+            "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+        }
+        metadata = {"name": name, "labels": labels, "annotations": annotations}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        _mount(pod, "control", entry.CONTROL, {"emptyDir": {}})
+        # Sorted, a folder is mounted before those inside it.
+        for number, path in enumerate(sorted(self._mounted)):
+            read_only = path in settings.software_paths
+            _mount(pod, f"shared-{number}", path, self._storage(path), readOnly=read_only)
+        if not root:  # root keeps the image's own users, and may add more
+            _add_user(pod, account)
+        return pod
+
+    def _storage(self, path: str) -> Json:
+        if claim := self._settings.claims.get(path):
+            return {"persistentVolumeClaim": {"claimName": claim}}
+        return {"hostPath": {"path": path, "type": "Directory"}}
+
+    def _resources(self, launch: Launch) -> Json:
+        settings = self._settings
+        counts = {settings.gpu_resource: launch.gpus, **launch.resources}
+        if settings.rdma_resource and len(launch.hosts) > 1:
+            counts.setdefault(settings.rdma_resource, 1)
+        both = {name: str(count) for name, count in counts.items() if count}
+        both["memory"] = f"{launch.memory_mib}Mi"
+        return {
+            "requests": both | {"cpu": f"{self.cpu_request(launch)}m", "ephemeral-storage": "0"},
+            "limits": both
+            | {"cpu": str(launch.cpus), "ephemeral-storage": f"{settings.tmp_size}Mi"},
+        }
+
+
+def resize_patch(millicores: int) -> Json:
+    """The limit stays, so that a suspended job that has to end can still save its work."""
+    resources = {"requests": {"cpu": f"{millicores}m"}}
+    return {"spec": {"containers": [{"name": "job", "resources": resources}]}}
+
+
+def _literal(text: str) -> str:
+    """Kubernetes would expand `$(NAME)`, and turn `$$` into `$`."""
+    return text.replace("$", "$$")
+
+
+def _before_stop(script: str) -> Json:
+    return {"preStop": {"exec": {"command": ["sh", "-c", f"{script}; true"]}}}
+
+
+def _mount(pod: Json, name: str, path: str, source: Json, **options: object) -> None:
+    """One claim must be one volume, however often it is mounted."""
+    volumes = pod["spec"]["volumes"]
+    same = next((v for v in volumes if v == {"name": v["name"], **source}), None)
+    if same and "emptyDir" not in source:
+        name = same["name"]
+    else:
+        volumes.append({"name": name, **source})
+    pod["spec"]["containers"][0]["volumeMounts"].append(
+        {"name": name, "mountPath": path, **options}
+    )
+
+
+def _add_user(pod: Json, account: Account) -> None:
+    """The pod's own annotations become /etc/passwd and /etc/group: no other object is needed."""
+    texts = {"passwd": entry.passwd_text(account), "group": entry.group_text(account)}
+    pod["metadata"]["annotations"] |= {f"ridgeline/{name}": text for name, text in texts.items()}
+    items = [
+        {"path": name, "fieldRef": {"fieldPath": f"metadata.annotations['ridgeline/{name}']"}}
+        for name in texts
+    ]
+    for name in texts:
+        _mount(pod, "users", f"/etc/{name}", {"downwardAPI": {"items": items}}, subPath=name)
+
+
+def _add_writable_hosts(pod: Json) -> None:
+    """Peers' addresses are known only once all pods run, and only root may write to the kubelet's
+    /etc/hosts. So a file of the user's takes its place, and it must exist before the mount."""
+    container = pod["spec"]["containers"][0]
+    control = container["volumeMounts"][0]
+    container["volumeMounts"].append(
+        {"name": "control", "mountPath": "/etc/hosts", "subPath": "hosts"}
+    )
+    requests, limits = (container["resources"][kind] for kind in ("requests", "limits"))
+    # Kubernetes reserves the larger of the two containers' requests, also during a suspension.
+    small = {"cpu": f"{SUSPENDED_MILLICORES}m", "memory": limits["memory"]}
+    pinned = requests["cpu"] == f"{limits['cpu']}000m"
+    own_limits = {"cpu": "1", "memory": limits["memory"]}
+    pod["spec"]["initContainers"] = [
+        {
+            "name": "hosts",
+            "image": container["image"],
+            "command": ["sh", "-c", f": >{entry.CONTROL}/hosts"],
+            "volumeMounts": [control],
+            "securityContext": container["securityContext"],
+            "resources": {"requests": own_limits if pinned else small, "limits": own_limits},
+        }
+    ]

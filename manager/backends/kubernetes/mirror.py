@@ -1,0 +1,101 @@
+"""Follow one collection of objects: list it, watch it, and after any doubt list it again."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+
+from manager.backends.kubernetes.api import Api, ApiError, Json, pauses
+
+log = logging.getLogger(__name__)
+
+RELIST_S = 600
+SILENCE_S = 75  # a healthy watch gets a bookmark every minute
+PAGE = 500
+
+
+class Mirror:
+    """Calls `changed` with each new state of an object, and `removed` with at least its name."""
+
+    def __init__(
+        self,
+        api: Api,
+        path: str,
+        changed: Callable[[Json], None],
+        removed: Callable[[Json], None],
+        **selectors: str,
+    ) -> None:
+        self._api, self._path, self._selectors = api, path, selectors
+        self._changed, self._removed = changed, removed
+        self._known: dict[str, Json] = {}
+        self._version = ""
+        self.trouble: str | None = None
+        """Why what we know may be out of date."""
+
+    async def relist(self) -> None:
+        """Also finds the deletions that no watch reported."""
+        items: list[Json] = []
+        page: Json = {}
+        while not page or page["metadata"].get("continue"):
+            after = {"continue": page["metadata"]["continue"]} if page else {}
+            page = await self._api.request(
+                "GET", self._path, limit=PAGE, **self._selectors, **after
+            )
+            items += page["items"]
+        self._version = page["metadata"]["resourceVersion"]
+        present = {item["metadata"]["uid"] for item in items}
+        for uid in self._known.keys() - present:
+            self._removed(self._known.pop(uid))
+        for item in items:
+            self._keep(item)
+
+    async def follow(self) -> None:
+        """From the first `relist` on, for ever."""
+        pause, listed = pauses(), True
+        while True:
+            try:
+                if not listed:
+                    await self.relist()
+                if self.trouble:
+                    log.info("Following %s again.", self._path)
+                self.trouble, listed = None, False
+                await self._watch()
+                pause = pauses()
+            except ApiError as error:
+                if not self.trouble:
+                    log.warning("Cannot follow %s. %s", self._path, error)
+                self.trouble = str(error)
+            except Exception:  # one odd object must not blind the manager to all others
+                log.exception("Following %s failed.", self._path)
+            await asyncio.sleep(next(pause))
+
+    async def _watch(self) -> None:
+        events = self._api.stream(
+            self._path,
+            SILENCE_S,
+            watch="true",
+            allowWatchBookmarks="true",
+            resourceVersion=self._version,
+            timeoutSeconds=RELIST_S,
+            **self._selectors,
+        )
+        async with contextlib.aclosing(events):
+            async for event in events:
+                kind, item = event["type"], event["object"]
+                if kind == "ERROR":  # mostly 410: our version is too old to go on from
+                    return
+                if kind == "DELETED":
+                    self._known.pop(item["metadata"]["uid"], None)
+                    self._removed(item)
+                elif kind != "BOOKMARK":
+                    self._keep(item)
+
+    def _keep(self, item: Json) -> None:
+        """Only the name is kept here: whole pods of a large cluster would fill the memory."""
+        metadata = item["metadata"]
+        metadata.pop("managedFields", None)
+        identity = {key: metadata.get(key) for key in ("uid", "name", "resourceVersion")}
+        before = self._known.get(metadata["uid"])
+        self._known[metadata["uid"]] = {"metadata": identity}
+        if before is None or before["metadata"] != identity:
+            self._changed(item)

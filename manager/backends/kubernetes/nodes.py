@@ -1,0 +1,213 @@
+"""The cluster's nodes as the scheduler needs them: what each has, less what others use there."""
+
+import asyncio
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+from kubernetes.utils import parse_quantity
+
+from manager.backends.kubernetes.api import Json
+from manager.backends.kubernetes.settings import KubernetesSettings
+from manager.backends.kubernetes.status import is_over
+from manager.backends.protocol import NodeGone, NodeSeen
+from manager.units import format_duration
+from queues import Node, Resources
+
+log = logging.getLogger(__name__)
+
+FEATURE_PREFIX = "feature.ridgeline/"
+FIRST_WITH_RESIZE = (1, 33)
+MAX_FAILED_LAUNCHES = 3  # in a row: one or two are the usual races with the kubelet
+REST_S = 600
+_MIB = 1000 * 2**20
+
+Amounts = Counter[str]
+"""Thousandths of each resource, by its name in Kubernetes."""
+
+
+@lru_cache(maxsize=4096)
+def thousandths(quantity: str) -> int:
+    return int(parse_quantity(quantity) * 1000)
+
+
+def _amounts(quantities: Json | None) -> Amounts:
+    return Counter({name: thousandths(text) for name, text in (quantities or {}).items()})
+
+
+def requested(pod: Json) -> Amounts:
+    """What kube-scheduler counts for a pod."""
+    spec, status = pod["spec"], pod.get("status", {})
+    held = {
+        item["name"]: item.get("allocatedResources") for item in status.get("containerStatuses", [])
+    }
+    total, at_start = Amounts(), Amounts()
+    for container in spec.get("initContainers", []):
+        own = _amounts(container.get("resources", {}).get("requests"))
+        at_start |= total + own
+        if container.get("restartPolicy") == "Always":  # a sidecar stays
+            total += own
+    for container in spec["containers"]:
+        own = _amounts(container.get("resources", {}).get("requests"))
+        total += own | _amounts(held.get(container["name"]))
+    whole_pod = _amounts(spec.get("resources", {}).get("requests"))
+    return (total | at_start | whole_pod) + _amounts(spec.get("overhead"))
+
+
+class _Tenant(NamedTuple):
+    amounts: Amounts
+    permanent: bool
+    """A daemon or a static pod. No job could wait for its end, so it lessens the capacity."""
+
+
+class Inventory:
+    def __init__(
+        self, settings: KubernetesSettings, report: Callable[[NodeSeen | NodeGone], None]
+    ) -> None:
+        self._settings, self._report = settings, report
+        self._nodes: dict[str, Json] = {}
+        self._reported: dict[str, Node | None] = {}  # None once it is reported as gone
+        self._tenants: defaultdict[str, dict[str, _Tenant]] = defaultdict(dict)
+        self._node_of: dict[str, str] = {}
+        self._failed_launches: Counter[str] = Counter()
+        self._resting: dict[str, str] = {}
+        self._timers: dict[tuple[str, str], asyncio.TimerHandle] = {}
+        self._refused_resize: set[str] = set()
+        self.can_resize = False
+
+    def close(self) -> None:
+        for timer in self._timers.values():
+            timer.cancel()
+
+    def node_changed(self, node: Json) -> None:
+        name = node["metadata"]["name"]
+        node["status"].pop("images", None)
+        self._nodes[name] = node
+        if _is_ready(node):
+            self._cancel(name, "lost")
+        elif (name, "lost") not in self._timers:
+            # A kubelet that restarts is not ready for a moment, and its jobs come to no harm.
+            self._later(name, "lost", self._settings.node_timeout, self._write_off)
+        self._publish(name)
+
+    def node_removed(self, node: Json) -> None:
+        name = node["metadata"]["name"]
+        self._nodes.pop(name, None)
+        self._reported.pop(name, None)
+        self._refused_resize.discard(name)
+        self._cancel(name, "lost")
+        self._report(NodeGone(name, "it has left the cluster", removed=True))
+
+    def tenant_changed(self, pod: Json) -> None:
+        """Count a pod that belongs to no live attempt of ours."""
+        name, metadata = pod["spec"].get("nodeName"), pod["metadata"]
+        if is_over(pod):
+            self.tenant_removed(pod)
+        elif name:
+            owners = {owner["kind"] for owner in metadata.get("ownerReferences", [])}
+            tenant = _Tenant(requested(pod), permanent=bool(owners & {"DaemonSet", "Node"}))
+            self._tenants[name][metadata["uid"]] = tenant
+            self._node_of[metadata["uid"]] = name
+            self._publish(name)
+
+    def tenant_removed(self, pod: Json) -> None:
+        if name := self._node_of.pop(pod["metadata"]["uid"], None):
+            del self._tenants[name][pod["metadata"]["uid"]]
+            self._publish(name)
+
+    def launch_worked(self, name: str) -> None:
+        self._failed_launches.pop(name, None)
+
+    def launch_failed(self, name: str, reason: str) -> None:
+        self._failed_launches[name] += 1
+        if self._failed_launches[name] >= MAX_FAILED_LAUNCHES and name not in self._resting:
+            log.warning("Node %s keeps failing to start jobs: %s", name, reason)
+            self._resting[name] = (
+                f"jobs fail to start, so it rests for {format_duration(REST_S)}: {reason}"
+            )
+            self._later(name, "rest", REST_S, self._end_rest)
+            self._publish(name)
+
+    def resize_refused(self, name: str) -> None:
+        self._refused_resize.add(name)
+        self._publish(name)
+
+    def is_lost(self, name: str) -> bool:
+        return self._reported.get(name) is None
+
+    def unable_to_suspend(self) -> list[str]:
+        return [name for name, node in self._reported.items() if node and not node.can_suspend]
+
+    def _write_off(self, name: str) -> None:
+        self._reported[name] = None
+        self._report(NodeGone(name, "it stopped answering"))
+
+    def _end_rest(self, name: str) -> None:
+        del self._resting[name]
+        self._publish(name)
+
+    def _later(self, name: str, why: str, delay_s: float, action: Callable[[str], None]) -> None:
+        self._timers[name, why] = asyncio.get_running_loop().call_later(delay_s, action, name)
+
+    def _cancel(self, name: str, why: str) -> None:
+        if timer := self._timers.pop((name, why), None):
+            timer.cancel()
+
+    def _publish(self, name: str) -> None:
+        if (raw := self._nodes.get(name)) is None:
+            return
+        if name in self._reported and self.is_lost(name) and not _is_ready(raw):
+            return
+        node = self._describe(name, raw)
+        if node != self._reported.get(name):
+            self._reported[name] = node
+            self._report(NodeSeen(node))
+
+    def _describe(self, name: str, raw: Json) -> Node:
+        settings, labels = self._settings, raw["metadata"].get("labels", {})
+        room = _amounts(raw["status"].get("allocatable"))
+        passing = Amounts()
+        for tenant in self._tenants.get(name, {}).values():
+            if tenant.permanent:
+                room -= tenant.amounts
+            else:
+                passing += tenant.amounts
+        capacity = self._whole(room)
+        features = {labels[key] for key in settings.feature_labels if labels.get(key)}
+        features |= {k.removeprefix(FEATURE_PREFIX) for k in labels if k.startswith(FEATURE_PREFIX)}
+        version = re.findall(r"\d+", raw["status"].get("nodeInfo", {}).get("kubeletVersion", ""))
+        resizes = self.can_resize and tuple(map(int, version[:2])) >= FIRST_WITH_RESIZE
+        return Node(
+            name,
+            capacity,
+            foreign=capacity.minus(self._whole(room - passing)),
+            gpu_model=labels.get(settings.gpu_model_label) if capacity.gpus else None,
+            features=frozenset(features),
+            can_suspend=resizes and name not in self._refused_resize,
+            unschedulable=self._obstacle(raw) or self._resting.get(name),
+        )
+
+    def _whole(self, amounts: Amounts) -> Resources:
+        gpu = self._settings.gpu_resource
+        extended = [(k, n // 1000) for k, n in amounts.items() if "/" in k and k != gpu and n]
+        cpus, memory_mib = amounts["cpu"] // 1000, amounts["memory"] // _MIB
+        return Resources(cpus, memory_mib, amounts[gpu] // 1000, tuple(sorted(extended)))
+
+    def _obstacle(self, raw: Json) -> str | None:
+        if not _is_ready(raw):
+            return "not ready"
+        if raw["spec"].get("unschedulable"):
+            return "cordoned"
+        tolerated = {self._settings.gpu_resource, *self._settings.tolerations}
+        for taint in raw["spec"].get("taints", []):
+            if taint["effect"] != "PreferNoSchedule" and taint["key"] not in tolerated:
+                return f"tainted with {taint['key']}"
+        return None
+
+
+def _is_ready(node: Json) -> bool:
+    conditions = node["status"].get("conditions", [])
+    return any(item["type"] == "Ready" and item["status"] == "True" for item in conditions)

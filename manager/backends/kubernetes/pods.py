@@ -1,0 +1,129 @@
+"""The pods of one attempt, by rank: the latest that is known of them, and requests about them."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from manager.backends.container.shell import Shell, Spawn
+from manager.backends.kubernetes.api import Api, ApiError, Json, pauses, persist
+from manager.backends.kubernetes.channels import PodChannel
+from manager.backends.kubernetes.manifests import Manifests
+from manager.backends.kubernetes.nodes import Inventory
+from manager.backends.kubernetes.settings import KubernetesSettings
+from manager.backends.kubernetes.status import is_over
+from manager.backends.protocol import Launch, Report
+
+# Kubelets and controllers back off too, and need this long to catch up after an outage.
+RECOVERY_S = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Cluster:
+    """What all attempts share."""
+
+    api: Api
+    settings: KubernetesSettings
+    manifests: Manifests
+    inventory: Inventory
+    report: Callable[[Report], None]
+
+
+class Pods:
+    def __init__(self, cluster: Cluster, launch: Launch) -> None:
+        self._cluster, self._launch = cluster, launch
+        self.ranks = range(len(launch.hosts))
+        self.latest: dict[int, Json] = {}
+        self.gone: set[int] = set()
+        self._wakers: set[asyncio.Event] = set()
+
+    def changed(self, rank: int, pod: Json) -> None:
+        """News comes from the watch and from answers, in any order. An end is final."""
+        before = self.latest.get(rank)
+        if rank not in self.gone and (before is None or not is_over(before) or is_over(pod)):
+            self.latest[rank] = pod
+        self.wake()
+
+    def removed(self, rank: int) -> None:
+        self.gone.add(rank)
+        self.wake()
+
+    def wake(self) -> None:
+        for waker in self._wakers:
+            waker.set()
+
+    def occupying(self) -> list[int]:
+        return [r for r, pod in self.latest.items() if r not in self.gone and not is_over(pod)]
+
+    def path(self, rank: int) -> str:
+        manifests = self._cluster.manifests
+        return f"{manifests.pods_path}/{manifests.name(self._launch.attempt, rank)}"
+
+    def spawner(self, rank: int) -> Spawn:
+        return partial(PodChannel.open, self._cluster.api, self.path(rank))
+
+    def shell(self, rank: int) -> Shell:
+        return Shell(self.spawner(rank))
+
+    async def until(self, holds: Callable[[], object], timeout_s: float | None = None) -> bool:
+        """Whether `holds` came true in time. A timeout is never concluded from stale news."""
+        while not await self.briefly(holds, timeout_s):
+            if not await self._refresh():
+                return bool(holds())
+            timeout_s = RECOVERY_S
+        return True
+
+    async def briefly(self, holds: Callable[[], object], timeout_s: float | None) -> bool:
+        waker = asyncio.Event()
+        self._wakers.add(waker)
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    while not holds():
+                        waker.clear()
+                        await waker.wait()
+        finally:
+            self._wakers.remove(waker)
+        return bool(holds())
+
+    async def delete(self, ranks: Iterable[int], grace_s: int) -> None:
+        async def delete_one(rank: int) -> None:
+            if not await self._cluster.api.delete(self.path(rank), grace_s):
+                self.removed(rank)
+
+        await asyncio.gather(*map(delete_one, ranks))
+
+    async def last_event(self, rank: int) -> Json:
+        """Only events tell of a slow pull or a failed mount."""
+        path = f"/api/v1/namespaces/{self._cluster.settings.namespace}/events"
+        about = f"involvedObject.name={self.path(rank).rpartition('/')[2]}"
+        try:
+            events = (await self._cluster.api.request("GET", path, fieldSelector=about))["items"]
+        except ApiError:
+            return {}
+        return max(events, key=lambda event: event.get("lastTimestamp") or "", default={})
+
+    async def _refresh(self) -> bool:
+        """Ask for each pod, since the watch may hang. True if the API server had been away."""
+        was_away = False
+        for rank in self.occupying():
+            for pause in pauses():
+                try:
+                    self.changed(rank, await self._cluster.api.request("GET", self.path(rank)))
+                except ApiError as error:
+                    if error.passing:
+                        was_away = True
+                        await asyncio.sleep(pause)
+                        continue
+                    if error.code == 404:
+                        self.removed(rank)
+                break
+        return was_away
+
+    async def run_everywhere(self, script: str) -> None:
+        async def run(rank: int) -> None:
+            if rank in self.occupying():
+                await self.shell(rank).run(script)
+
+        await asyncio.gather(*(persist(partial(run, rank)) for rank in self.ranks))

@@ -1,0 +1,117 @@
+"""Shared storage, which the manager itself may be unable to see: users' files, and our tools."""
+
+import asyncio
+import os
+import secrets
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from manager.account import Account
+from manager.backends.container.environment import is_under
+from manager.backends.container.shell import Shell
+from manager.backends.container.tools import install_tools, tools_version
+from manager.backends.kubernetes import status
+from manager.backends.kubernetes.api import Json
+from manager.backends.kubernetes.channels import PodChannel
+from manager.backends.kubernetes.pods import Cluster
+from manager.backends.kubernetes.settings import KubernetesSettings
+from manager.backends.protocol import Channel, Process
+from manager.errors import Unavailable
+
+REUSE_S = 600
+# A pod outlives its reuse for as long as a command runs in it, such as `ridge logs -f`.
+_STAY_WHILE_BUSY = f"sleep {REUSE_S + 60}; while kill -0 -1; do sleep 60; done"
+
+
+@dataclass(slots=True)
+class _Reader:
+    name: str
+    born: float
+    running: asyncio.Future[str | None]
+    """Gives why the pod cannot run, if it cannot."""
+
+
+class FileAccess:
+    """Runs commands as a user in a small pod of theirs, which ends by itself when idle."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._readers: dict[Account, _Reader] = {}
+        self._names: set[str] = set()
+
+    def claims(self, pod: Json, *, gone: bool) -> bool:
+        """Take note of a pod. False unless it is one of these, and still of use."""
+        name = pod["metadata"]["name"]
+        if name not in self._names:
+            return False
+        ended = gone or status.is_over(pod) or status.is_deleted(pod)
+        holdup = status.holdup(pod, "its node")
+        trouble = "it has ended" if ended else holdup.reason if holdup and holdup.hopeless else None
+        for account, reader in list(self._readers.items()):
+            if reader.name == name and (trouble or status.is_running(pod)):
+                if not reader.running.done():
+                    reader.running.set_result(trouble)
+                if trouble:
+                    del self._readers[account]
+        if trouble:
+            self._names.remove(name)
+        return not trouble
+
+    async def run_as(self, account: Account, command: list[str]) -> Channel:
+        api, manifests = self._cluster.api, self._cluster.manifests
+        reader = self._readers.get(account)
+        if reader is None or time.monotonic() - reader.born > REUSE_S:
+            name = f"ridge-files-{account.uid}-{secrets.token_hex(4)}"
+            reader = _Reader(name, time.monotonic(), asyncio.get_running_loop().create_future())
+            self._readers[account] = reader
+            self._names.add(name)
+            pod = manifests.files_pod(name, account, _STAY_WHILE_BUSY)
+            try:
+                await api.request("POST", manifests.pods_path, pod)
+            except Unavailable as error:
+                reader.running.set_result(str(error))
+                self.claims(pod, gone=True)
+        await asyncio.wait([reader.running], timeout=self._cluster.settings.stuck_timeout)
+        trouble = reader.running.result() if reader.running.done() else "it is still starting"
+        if trouble:
+            raise Unavailable(
+                f"no pod can reach {account.name}'s files: {trouble}. Try again later."
+            )
+        shell = Shell(partial(PodChannel.open, api, f"{manifests.pods_path}/{reader.name}"))
+        return await shell.execute(Process(command=command), in_job=False)
+
+
+class ToolsFolder:
+    """Where pods find our tools. A manager that may write there installs them on first use."""
+
+    def __init__(self, settings: KubernetesSettings, home: Path) -> None:
+        self._lock = asyncio.Lock()
+        self._version: str | None = None
+        self._named = settings.tools is not None
+        self.path = settings.tools or _own_folder(settings, home)
+
+    async def locate(self) -> tuple[str, str] | None:
+        """The folder, and the name of this version in it."""
+        if self.path is None:
+            return None
+        async with self._lock:
+            if self._version is None and self._named and not os.access(self.path, os.W_OK):
+                self._version = await asyncio.to_thread(tools_version)
+            elif self._version is None:
+                self._version = (await asyncio.to_thread(install_tools, Path(self.path))).name
+        return self.path, self._version
+
+
+def _own_folder(settings: KubernetesSettings, home: Path) -> str | None:
+    """A place on shared storage that no other user can have filled."""
+    visible = [path for path in settings.shared_paths if path not in settings.claims]
+    if is_under(str(home), visible):
+        return str(home / "tools")
+    for path in visible:
+        folder = Path(path, ".ridgeline-tools")
+        ours = not os.path.lexists(folder) or folder.lstat().st_uid == os.getuid()
+        if ours and os.access(path, os.W_OK):
+            return str(folder)
+    return None

@@ -1,0 +1,265 @@
+"""One attempt's life: create its pods, serve orders, find its end, and wait until nothing runs.
+
+The first cause of the end that is seen decides. What happens to the other pods after that, such as
+`mpirun` failing because a peer was evicted, only follows from it.
+"""
+
+import asyncio
+import contextlib
+import logging
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from manager.backends.container import shell
+from manager.backends.container.entry import runs_command
+from manager.backends.kubernetes import status
+from manager.backends.kubernetes.api import persist
+from manager.backends.kubernetes.channels import PodChannel
+from manager.backends.kubernetes.console import Console
+from manager.backends.kubernetes.pausing import Pauser, asks_for_no_cores
+from manager.backends.kubernetes.pods import Cluster, Pods
+from manager.backends.kubernetes.starting import Starter, Tools
+from manager.backends.kubernetes.status import Outcome
+from manager.backends.protocol import Cause, Exited, Launch, Started, Suspended
+from manager.errors import RidgeError
+from manager.spec import SignalTarget
+
+log = logging.getLogger(__name__)
+
+BRIEF_GRACE_S = 5  # for the peers of a rank that has ended, and after a job's own signal
+_LAST_OUTPUT_S = 10
+
+
+class _Stop(NamedTuple):
+    signal: str | None
+    deadline: float
+
+
+class Supervisor:
+    def __init__(self, cluster: Cluster, launch: Launch, *, started: bool) -> None:
+        self._cluster, self.launch, self.started = cluster, launch, started
+        self.pods = Pods(cluster, launch)
+        self.console = Console(self.signal) if launch.attach else None
+        self.exited: Exited | None = None
+        self._pauser = Pauser(cluster, launch, self.pods)
+        self._working = [rank for rank in self.pods.ranks if runs_command(launch, rank)]
+        self._orders: asyncio.Queue[Callable[[], Awaitable[None]]] = asyncio.Queue()
+        self._readers: list[asyncio.Task[None]] = []
+        self._stop: _Stop | None = None
+        self._outcome: Outcome | None = None
+
+    def suspend(self) -> None:
+        self._orders.put_nowait(self._pauser.suspend)
+
+    def resume(self) -> None:
+        self._orders.put_nowait(self._pauser.resume)
+
+    def signal(self, name: str, to: SignalTarget = "all") -> None:
+        self._orders.put_nowait(partial(self._send, name, to))
+
+    def stop(self, signal: str | None, grace_s: float) -> None:
+        deadline = asyncio.get_running_loop().time() + grace_s
+        if self._stop is None or deadline < self._stop.deadline:
+            self._stop = _Stop(signal, deadline)
+            self.pods.wake()
+
+    def conclude(self, outcome: Outcome | None) -> None:
+        self._outcome = self._outcome or outcome
+        self.pods.wake()
+
+    @property
+    def is_running(self) -> bool:
+        return self.started and self._outcome is None and self.exited is None
+
+    async def run(self, tools: Tools) -> Exited:
+        starter = Starter(self._cluster, self.launch, self.pods)
+        if self.started:
+            for rank in set(self.pods.ranks) - self.pods.latest.keys():
+                self.pods.removed(rank)
+        else:
+            self.conclude(await starter.create(tools, self._is_ending))
+        serving = asyncio.create_task(self._serve(starter))
+        try:
+            await self.pods.until(self._is_ending)
+            if self._outcome is None and self.started:
+                # A signal that was ordered before the stop still goes first.
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._orders.join(), BRIEF_GRACE_S)
+            serving.cancel()
+            await self._clear()
+            self.exited = self._summary()
+            if self._readers and self.exited.cause is not Cause.LOST:
+                await asyncio.wait(self._readers, timeout=_LAST_OUTPUT_S)
+            return self.exited
+        finally:
+            for task in (serving, *self._readers):
+                task.cancel()
+            if self.console:
+                self.console.end(self.exited.exit_code if self.exited else None)
+
+    async def _serve(self, starter: Starter) -> None:
+        try:
+            if not self.started and (failure := await starter.bring_up()):
+                self.conclude(failure)
+                return
+            if self._is_ending():
+                return
+            if self.console:
+                await self._attach(self.console)
+        except Exception as error:
+            log.exception("Cannot start job %s.", self.launch.attempt.job)
+            self.conclude(Outcome(Cause.LOST, f"its pods could not be prepared: {error}"))
+            return
+        self._report_start()
+        if any(asks_for_no_cores(self.pods.latest[rank]) for rank in self.pods.occupying()):
+            self._cluster.report(Suspended(self.launch.attempt))
+        while True:
+            order = await self._orders.get()
+            try:
+                await order()
+            except RidgeError as error:
+                log.warning("An order for job %s failed. %s", self.launch.attempt.job, error)
+            finally:
+                self._orders.task_done()
+
+    def _report_start(self) -> None:
+        self.started = True
+        for host in self.launch.hosts:
+            self._cluster.inventory.launch_worked(host)
+        self._cluster.report(Started(self.launch.attempt))
+
+    async def _attach(self, console: Console) -> None:
+        feed = shell.Feed(self.pods.spawner(0))
+
+        async def connect(rank: int) -> PodChannel:
+            terminal = rank == 0 and self.launch.attach == "terminal"
+            path = self.pods.path(rank)
+            return await persist(partial(PodChannel.open, self._cluster.api, path, None, terminal))
+
+        async def read(rank: int, channel: PodChannel) -> None:
+            while True:
+                if rank == 0:
+                    console.keyboard = channel if channel.terminal else feed
+                    console.wake()
+                try:
+                    await console.fill_from(channel)
+                finally:
+                    if rank == 0:
+                        await feed.close()
+                    await channel.close()
+                ended = partial(self._has_stopped, rank)
+                if channel.finished or await self.pods.briefly(ended, BRIEF_GRACE_S):
+                    return
+                with contextlib.suppress(RidgeError):  # the stream broke, not the job
+                    channel = await connect(rank)
+
+        for rank in self._working:
+            channel = await connect(rank)
+            if not self.started:  # the line that the entry waits for; a terminal does not echo ^D
+                await channel.write(b"\x04" if channel.terminal else b"\n")
+            self._readers.append(asyncio.create_task(read(rank, channel)))
+
+    def _has_stopped(self, rank: int) -> bool:
+        return rank in self.pods.gone or not status.is_running(self.pods.latest[rank])
+
+    async def _send(self, name: str, to: SignalTarget) -> None:
+        async def send(rank: int) -> None:
+            if not self._has_stopped(rank):
+                await self.pods.shell(rank).signal(name, to)
+
+        await asyncio.gather(*(persist(partial(send, rank)) for rank in self._working))
+
+    def _is_ending(self) -> bool:
+        self._outcome = self._outcome or self._judge()
+        return bool(self._outcome or self._stop)
+
+    def _judge(self) -> Outcome | None:
+        pods, hosts = self.pods, self.launch.hosts
+        intact = {r: pod for r, pod in pods.latest.items() if not status.is_deleted(pod)}
+        over = {
+            r: status.outcome(pod, hosts[r]) for r, pod in intact.items() if status.is_over(pod)
+        }
+        for cause in (Cause.LOST, Cause.INVALID, Cause.OUT_OF_MEMORY):
+            if found := next((end for end in over.values() if end.cause is cause), None):
+                return found
+        for rank, end in sorted(over.items()):
+            if rank not in self._working:
+                return Outcome(Cause.LOST, f"its pod on {hosts[rank]} ended too early")
+            if end.failed:
+                blame = f"rank {rank} on {hosts[rank]} failed" if len(self._working) > 1 else ""
+                return replace(end, reason=blame)
+        if self._working and all(rank in over for rank in self._working):
+            return max(over.values(), key=lambda end: end.at or 0)
+        # Last, since a manager that takes over may find that its predecessor deleted the peers.
+        for rank in (pods.gone | (pods.latest.keys() - intact.keys())) - over.keys():
+            return status.disruption(pods.latest.get(rank, {}), hosts[rank])
+        return None
+
+    async def _clear(self) -> None:
+        """End what still runs. Pods that ended by themselves stay, until `forget`."""
+        pods, grace_s = self.pods, float(BRIEF_GRACE_S)
+        if self._outcome is None and self._stop and self.started:
+            if self._stop.signal in (None, "TERM") and self.launch.signal_to == "all":
+                grace_s = self._grace_left()
+            else:
+                await self._warn(self._stop.signal or "TERM")
+        while True:
+            stop, whole_s = self._stop, max(1, math.ceil(grace_s))
+            await pods.delete(self._unreachable(), 0)
+            await pods.delete(self._reachable(), whole_s)
+
+            def done_or_hurried(stop: _Stop | None = stop) -> bool:
+                return not self._reachable() or self._stop is not stop
+
+            await pods.until(done_or_hurried, whole_s + self._cluster.settings.stuck_timeout)
+            if self._stop is stop or not self._reachable():
+                return
+            grace_s = min(grace_s, self._grace_left())
+
+    async def _warn(self, signal: str) -> None:
+        """Send the job's own signal, and give it its grace."""
+        with contextlib.suppress(TimeoutError, RidgeError):
+            async with asyncio.timeout(self._grace_left() + BRIEF_GRACE_S):
+                await self.pods.run_everywhere(shell.CONTINUE)
+                await self._send(signal, self.launch.signal_to)
+        while self._grace_left() > 0 and not self._judge() and self._outcome is None:
+            stop = self._stop
+
+            def news(stop: _Stop | None = stop) -> object:
+                return self._judge() or self._outcome or self._stop is not stop
+
+            await self.pods.briefly(news, self._grace_left())
+
+    def _grace_left(self) -> float:
+        return max(0, self._stop.deadline - asyncio.get_running_loop().time()) if self._stop else 0
+
+    def _unreachable(self) -> list[int]:
+        is_lost = self._cluster.inventory.is_lost
+        return [rank for rank in self.pods.occupying() if is_lost(self.launch.hosts[rank])]
+
+    def _reachable(self) -> list[int]:
+        return sorted(set(self.pods.occupying()) - set(self._unreachable()))
+
+    def _summary(self) -> Exited:
+        latest = self.pods.latest
+        outcome = self._outcome or status.own_outcome(latest.get(0, {}))
+        if outcome.node_at_fault:
+            self._cluster.inventory.launch_failed(outcome.node_at_fault, outcome.reason)
+        ran = outcome.cause in (Cause.EXITED, Cause.OUT_OF_MEMORY) and self._outcome is not None
+        if ran and not self.started:  # it was over before it was ever seen running
+            self._report_start()
+        reports = [status.entry_report(pod) for pod in latest.values()]
+        cpu = [report.cpu_s for report in reports if report.cpu_s is not None]
+        peaks = [report.peak_memory_mib for report in reports if report.peak_memory_mib is not None]
+        return Exited(
+            attempt=self.launch.attempt,
+            cause=outcome.cause,
+            exit_code=outcome.exit_code,
+            reason=outcome.reason,
+            at=outcome.at,
+            cpu_s=sum(cpu) if cpu else None,
+            peak_memory_mib=max(peaks, default=None),
+        )
