@@ -28,6 +28,7 @@ from queues.events import (
     SuspendJob,
     Undrain,
 )
+from queues.fairshare import Standing
 from queues.instructions import (
     Change,
     Instruction,
@@ -88,6 +89,7 @@ __all__ = [
     "SetHeadStart",
     "Shares",
     "Signal",
+    "Standing",
     "Start",
     "Started",
     "Stop",

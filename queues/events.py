@@ -119,7 +119,7 @@ class Resumed:
 
 @dataclass(slots=True)
 class Ended:
-    """The attempt is gone from all its hosts. If that was before a `Stop`, its own result counts."""
+    """The attempt is gone from all its hosts. If before a `Stop`, its own result counts."""
 
     job_id: int
     attempt: int

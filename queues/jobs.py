@@ -13,9 +13,11 @@ it is submitted, only the scheduler writes to it.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import inf
 from typing import Any
 
+from queues.errors import Refused
 from queues.resources import NOTHING, Counts, Resources
 
 INTERACTIVE = "interactive"
@@ -71,6 +73,22 @@ class Request:
     """Its template forbids stopping it for another job. It can still be suspended."""
     band: str = "normal"
 
+    def __post_init__(self) -> None:
+        if self.nodes < 1 or self.cpus < 1:
+            raise Refused("a job needs at least 1 node and 1 core. Ask for more.")
+        if self.gpus < 0 or (self.memory_mib or 0) < 0 or any(n < 1 for _, n in self.extended):
+            raise Refused("a job cannot ask for less than nothing. Give amounts above zero.")
+        if self.time_limit is not None and not self.time_limit > 0:
+            raise Refused("a time limit must be above zero. Leave it out for no limit.")
+        if self.band not in BANDS:
+            raise Refused(f"there is no band {self.band!r}. The bands are {', '.join(BANDS)}.")
+
+
+@lru_cache(maxsize=4096)
+def shared(request: Request) -> Request:
+    """One object for equal requests, so that a deep queue of like jobs stays small."""
+    return request
+
 
 @dataclass(slots=True)
 class Run:
@@ -96,6 +114,11 @@ class Run:
         """Seconds of running, without the time spent suspended."""
         return self.ran if self.since is None else self.ran + max(0.0, now - self.since)
 
+    def freeze(self, now: float) -> None:
+        if self.since is not None and now > self.since:
+            self.ran += now - self.since
+        self.since = None
+
 
 @dataclass(slots=True)
 class Pause:
@@ -119,6 +142,11 @@ class Ending:
     signal: str | None = None
     loses_work: bool = False
     """It is crowded out by a restart, which protects it from another."""
+    before_start: bool = False
+
+    def may_requeue(self) -> bool:
+        """Whether the job may still ask to be requeued: not once it was cancelled or has failed."""
+        return self.outcome in (PENDING, TIMEOUT, PREEMPTED)
 
 
 @dataclass(slots=True)
@@ -165,6 +193,7 @@ class Job:
     # Worked out by the scheduler for its indexes, and never stored.
     size: int = field(default=0, repr=False)
     duration: float = field(default=inf, repr=False)
+    seniority: float = field(default=0.0, repr=False)
     due: float = field(default=inf, repr=False)
     spot: Any = field(default=None, repr=False)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any
 
 from queues.jobs import Job
 
@@ -14,7 +14,7 @@ class Order:
     planned for.
     """
 
-    changes_with_time: ClassVar[bool] = True
+    changes_with_time = True
     """Set it to False if `key` ignores `now`, and each job is ranked only once."""
 
     def key(self, job: Job, seniority: float, now: float) -> Any:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from queues.orders import Order
+from queues.errors import Refused
+from queues.orders import ORDERS, Order
 
 MINUTE = 60.0
 HOUR = 3600.0
@@ -74,8 +75,10 @@ class Policy:
     backfill: str = "easy"
     slack: float = HOUR
     """How far `slack` backfilling may push a job behind the start that it was first given."""
-    depth: int | None = 100
-    """How many jobs of one shape a pass examines, and how many jobs have a planned start."""
+    depth: int | None = 500
+    """How many shapes of job backfilling examines in a pass, and how many jobs of each."""
+    planned_jobs: int | None = 100
+    """How many jobs have a slot under conservative backfilling. The others fill its gaps."""
     head_starts: HeadStarts = HeadStarts()
     shares: Shares = field(default_factory=Shares)
     user_limits: Mapping[str, Limit] = field(default_factory=dict)
@@ -90,7 +93,14 @@ class Policy:
     drain_after_failures: int = 3
     """How many launches in a row must fail on a node before it is drained."""
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.order, Order) and self.order not in ORDERS:
+            raise Refused(f"there is no order {self.order!r}. Try one of {', '.join(ORDERS)}.")
+        if self.backfill not in BACKFILLS:
+            known = ", ".join(BACKFILLS)
+            raise Refused(f"there is no backfilling {self.backfill!r}. Try one of {known}.")
+
     @classmethod
     def plain(cls, order: str | Order = "fcfs", backfill: str = "easy") -> Policy:
         """One queue as the published studies have it: no limits, and every job is examined."""
-        return cls(tiers=None, order=order, backfill=backfill, depth=None)
+        return cls(tiers=None, order=order, backfill=backfill, depth=None, planned_jobs=None)

@@ -2,22 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import pickle
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy
+from itertools import chain, islice
+from math import inf
 from typing import Any
 
-from queues.events import Event
+from queues import admission, clocks, commands, events, reasons, recovery, reports, site
+from queues.cycle import Cycle
+from queues.errors import Refused
+from queues.fairshare import Standing
 from queues.instructions import Change, Instruction
 from queues.jobs import Job
+from queues.line import line_of
 from queues.policy import Policy
-from queues.resources import Node, NodeStatus, Window
+from queues.resources import NOTHING, Node, NodeStatus, Resources, Window
+from queues.state import State
+
+_HANDLERS: dict[type, Callable[[State, float, Any], None]] = {
+    events.Submit: commands.submit,
+    events.Cancel: commands.cancel,
+    events.Hold: commands.hold,
+    events.Release: commands.release,
+    events.SuspendJob: commands.suspend,
+    events.ResumeJob: commands.resume,
+    events.MoveJob: commands.move,
+    events.Edit: commands.edit,
+    events.SetBegin: commands.set_begin,
+    events.SetHeadStart: commands.set_head_start,
+    events.Requeue: commands.requeue,
+    events.Started: reports.started,
+    events.Suspended: reports.suspended,
+    events.SuspendFailed: reports.suspend_failed,
+    events.Resumed: reports.resumed,
+    events.Ended: reports.ended,
+    events.Lost: reports.lost,
+    events.NodeUp: site.node_up,
+    events.NodeLost: site.node_lost,
+    events.NodeRemoved: site.node_removed,
+    events.Drain: site.drain,
+    events.Undrain: site.undrain,
+    events.AddWindow: site.add_window,
+    events.RemoveWindow: site.remove_window,
+}
 
 
 class Scheduler:
     """Decides what runs where. It does no I/O and reads no clock, and it pickles and copies."""
-
-    jobs: Mapping[int, Job]
-    """The live jobs by id. A finished job leaves."""
-    policy: Policy
 
     def __init__(
         self,
@@ -30,65 +63,142 @@ class Scheduler:
     ) -> None:
         """`machine` is nodes (more may come by `NodeUp`), or a count of identical processors.
 
-        No job starts that would run past `closes_at`. Without `journal`, `changes` stays empty.
-        With `instant_starts` a `Start` needs no `Started`.
+        No job starts whose limit reaches past `closes_at`. Without `journal`, `changes` stays
+        empty. With `instant_starts` a `Start` needs no `Started`.
         """
+        processors = machine if isinstance(machine, int) else None
+        if processors is not None and policy.tiers is not None:
+            raise Refused("crowding out needs to know of memory. Give nodes, or a plain policy.")
+        self._state = State(policy, processors, closes_at, journal, instant_starts)
+        self._cycle = Cycle(self._state)
+        self.policy = policy
+        self.jobs: Mapping[int, Job] = self._state.jobs
+        """The live jobs by id. A finished job leaves."""
+        for node in () if isinstance(machine, int) else machine:
+            self.apply(0.0, events.NodeUp(node))
 
-    def apply(self, now: float, event: Event) -> None:
+    def apply(self, now: float, event: events.Event) -> None:
         """Take note of an event. Its instructions come with the next `schedule`."""
+        _HANDLERS[type(event)](self._state, now, event)
 
     def schedule(self, now: float) -> list[Instruction]:
         """Do what is due, and make one pass over the queues."""
+        state = self._state
+        timers = state.timers.heap
+        if timers and timers[0][0] <= now:
+            clocks.tick(state, now)
+        if state.calendar.due <= now:
+            site.tick(state, now)
+        if state.stirred or state.fresh or self._cycle.normal.due <= now:
+            self._cycle.run(now)
+        instructions, state.outbox = state.outbox, []
+        return instructions
 
-    def handle(self, now: float, event: Event) -> list[Instruction]:
+    def handle(self, now: float, event: events.Event) -> list[Instruction]:
         """`apply`, then `schedule`."""
+        _HANDLERS[type(event)](self._state, now, event)
+        return self.schedule(now)
 
     def wake_at(self) -> float | None:
         """When `schedule` must be called even if nothing happens."""
+        state = self._state
+        due = min(state.timers.first(), state.calendar.due, self._cycle.normal.due)
+        return None if due == inf else due
 
     def changes(self) -> list[Change]:
         """What happened to jobs since the last call, oldest first."""
+        changes = self._state.journal
+        if not changes:
+            return []
+        self._state.journal = []
+        return changes
 
     def check(self, job: Job) -> list[str]:
         """Warnings for a job's owner. Raises `Refused` if `Submit` would. Changes nothing."""
+        trial = copy(job)
+        admission.check(self._state, trial, True)
+        return admission.warnings(self._state, trial)
 
     def restore(
         self, now: float, jobs: Iterable[Job], saved: Mapping[str, Any] | None = None
     ) -> None:
         """Take back live jobs, and what `saved` gave. Nodes may come before or after."""
+        recovery.restore(self._state, now, jobs, saved or {})
 
     def saved(self) -> dict[str, Any]:
-        """What must be stored besides jobs, as JSON: drains, windows and past usage. Small."""
+        """What must be stored besides jobs, as JSON: drains, windows and past usage."""
+        return recovery.saved(self._state)
 
     def outstanding(self) -> list[Instruction]:
         """The instructions that the backend has not yet confirmed."""
+        return [order for job in self.jobs.values() if (order := recovery.outstanding(job))]
 
     def with_policy(self, now: float, policy: Policy) -> Scheduler:
         """A scheduler that takes over this one's jobs and nodes. Do not use this one again."""
+        old = self._state
+        successor = Scheduler(
+            policy,
+            () if old.nodes else old.machine.cpus,
+            closes_at=old.closes_at,
+            instant_starts=old.instant_starts,
+        )
+        recovery.hand_over(old, successor._state, now)
+        return successor
+
+    def copy(self) -> Scheduler:
+        """A scheduler with the same future, which shares nothing with this one."""
+        twin: Scheduler = pickle.loads(pickle.dumps(self))
+        return twin
 
     def reason(self, job_id: int, now: float) -> str | None:
         """Why a job waits, is suspended or is being stopped. None for one that simply runs."""
+        job = self.jobs.get(job_id)
+        return None if job is None else reasons.reason(self._cycle, job, now)
 
     def ahead(self, job_id: int, limit: int = 10) -> tuple[int, list[Job]]:
         """How many waiting jobs stand before this one, and the first of them."""
+        job = commands.find(self._state, job_id)
+        own = line_of(job)
+        if own is None:
+            return 0, []
+        lines = list(self._state.lines.values())
+        count = sum(line.count for line in lines[: lines.index(own)]) + own.place_of(job)
+        return count, list(islice(chain(*lines), min(count, limit)))
 
     def waiting(self) -> list[Job]:
-        """The jobs that could start if there were room, in the order in which they are served."""
+        """The jobs that stand in a queue, in the order in which they are served."""
+        return list(chain(*self._state.lines.values()))
 
     def head_start(self, job_id: int) -> dict[str, float]:
         """The parts of a job's head start that are not zero, in seconds."""
+        parts = self._state.ranking.head_start(commands.find(self._state, job_id))
+        return {name: seconds for name, seconds in parts.items() if seconds}
 
-    def nodes(self) -> list[NodeStatus]: ...
+    def nodes(self) -> list[NodeStatus]:
+        hosts = self._state.nodes.hosts if self._state.nodes else {}
+        return [status for name in sorted(hosts) if (status := hosts[name].status())]
+
+    def free(self) -> Resources:
+        """The sum of what is free on the nodes that take jobs."""
+        state = self._state
+        return state.nodes.free if state.nodes else NOTHING._replace(cpus=int(state.machine.room))
 
     def counts(self) -> dict[str, dict[str, int]]:
         """Live jobs by queue and state."""
+        counts: dict[str, dict[str, int]] = {queue: {} for queue in self._state.lines}
+        for (queue, state), n in Counter((j.queue, j.state) for j in self.jobs.values()).items():
+            counts[queue][state] = n
+        return counts
 
-    def windows(self) -> list[Window]: ...
+    def windows(self) -> list[Window]:
+        return sorted(self._state.calendar.windows.values(), key=lambda window: window.start)
 
     def in_the_way(
         self, now: float, deadline: float, nodes: Iterable[str] = (), group: str | None = None
     ) -> list[Job]:
         """The jobs, other than `group`'s, that may still be on these nodes (or any) by then."""
+        return site.in_the_way(self._state, now, deadline, nodes, group)
 
-    def standings(self, now: float) -> list[Any]:
-        """Fair share: Standing(group, user or None, share, usage (fractions), core_hours, head_start)."""
+    def standings(self, now: float) -> list[Standing]:
+        """Where each group stands in fair share, followed by its users."""
+        return self._state.ledger.share.standings(now) if self._state.ledger else []

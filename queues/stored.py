@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
-from functools import cache, lru_cache
 from typing import Any, TypeVar
 
-from queues.jobs import Claim, Ending, Job, Pause, Request, Run
+from queues.jobs import Claim, Ending, Job, Pause, Request, Run, shared
 from queues.resources import Counts, Resources, Window
 
 Record = TypeVar("Record", Job, Request, Run, Pause, Ending, Claim, Window)
@@ -24,13 +23,13 @@ def load_job(data: Mapping[str, Any]) -> Job:
 def dump(record: Record) -> dict[str, Any]:
     return {
         name: _WRITERS[type(value)](value) if type(value) in _WRITERS else value
-        for name, default in _defaults(type(record)).items()
+        for name, default in _DEFAULTS[type(record)].items()
         if (value := getattr(record, name)) is not default and value != default
     }
 
 
 def load(kind: type[Record], data: Mapping[str, Any]) -> Record:
-    known = _defaults(kind)
+    known = _DEFAULTS[kind]
     values: dict[str, Any] = {
         name: _READERS[name](value) if name in _READERS and value is not None else value
         for name, value in data.items()
@@ -39,21 +38,14 @@ def load(kind: type[Record], data: Mapping[str, Any]) -> Record:
     return kind(**values)
 
 
-@cache
-def _defaults(kind: type) -> dict[str, Any]:
-    return {f.name: f.default for f in fields(kind) if f.repr}
-
-
-@lru_cache(maxsize=4096)
-def shared(request: Request) -> Request:
-    """One object for equal requests, so that a deep queue of like jobs stays small."""
-    return request
-
-
 def _counts(pairs: list[list[Any]]) -> Counts:
     return tuple((name, count) for name, count in pairs)
 
 
+_DEFAULTS: dict[type, dict[str, Any]] = {
+    kind: {field.name: field.default for field in fields(kind) if field.repr}
+    for kind in (Job, Request, Run, Pause, Ending, Claim, Window)
+}
 _WRITERS: dict[type, Callable[[Any], Any]] = {
     **dict.fromkeys((Request, Run, Pause, Ending, Claim), dump),
     Resources: lambda amount: [*amount[:3], [list(pair) for pair in amount.extended]],

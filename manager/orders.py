@@ -1,0 +1,83 @@
+"""Finding a queue order by its name, or by the place of a researcher's own class."""
+
+import importlib
+import runpy
+from pathlib import Path
+from typing import Any
+
+from manager.errors import RidgeError
+from queues import ORDERS, Job, Order, Request
+
+
+def load_order(name: str) -> str | Order:
+    """One of `ORDERS`, `package.module:Class` or `file.py:Class`."""
+    if name.strip().lower() in ORDERS:
+        return name.strip().lower()
+    place, _, class_name = name.strip().rpartition(":")
+    if not place or not class_name:
+        raise RidgeError(
+            f"there is no order {name!r}. Try one of {', '.join(ORDERS)}, "
+            "or your own as file.py:Class or module:Class."
+        )
+    if place.endswith(".py"):
+        place = str(Path(place).expanduser().resolve())
+    return OwnOrder(place, class_name)
+
+
+class OwnOrder(Order):
+    """A researcher's class. It is loaded anew where it is unpickled, as a file has no module."""
+
+    def __init__(self, place: str, class_name: str) -> None:
+        self._source = place, class_name
+        try:
+            names = (
+                runpy.run_path(place)
+                if place.endswith(".py")
+                else vars(importlib.import_module(place))
+            )
+            self._order = names[class_name]() if class_name in names else None
+        except Exception as error:
+            raise RidgeError(f"cannot load the order in {place}: {_describe(error)}") from error
+        if not callable(getattr(self._order, "key", None)):
+            raise RidgeError(
+                f"{place} has no class {class_name} with a method key(job, seniority, now). "
+                "Subclass queues.Order."
+            )
+        self.changes_with_time = getattr(self._order, "changes_with_time", True)
+        self._try_out()
+
+    def _try_out(self) -> None:
+        """A mistake is better found now than in the middle of a pass."""
+        jobs = [
+            Job(n, Request(time_limit=60.0 * n), 0.0, size=n, duration=60.0 * n) for n in (1, 2)
+        ]
+        keys = [self.key(job, 0.0, 0.0) for job in jobs]
+        try:
+            sorted(keys)
+        except TypeError:
+            raise RidgeError(
+                f"the order {self} gives keys that cannot be compared. Return a number or a tuple."
+            ) from None
+
+    def key(self, job: Job, seniority: float, now: float) -> Any:
+        assert self._order is not None
+        try:
+            return self._order.key(job, seniority, now)
+        except Exception as error:
+            raise RidgeError(f"the order {self} failed: {_describe(error)}") from error
+
+    def __str__(self) -> str:
+        return self._source[1]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, OwnOrder) and other._source == self._source
+
+    def __hash__(self) -> int:
+        return hash(self._source)
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return OwnOrder, self._source
+
+
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,1 @@
+"""The ways to serve one line of waiting jobs, written once over the availability interface."""

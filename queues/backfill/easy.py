@@ -1,0 +1,112 @@
+"""EASY: start jobs from the head while they fit, reserve for the first that does not, and start
+any other that will not delay it."""
+
+from __future__ import annotations
+
+from heapq import heapify, heappop, heappush
+from math import inf, nextafter
+
+from queues.jobs import Job
+from queues.line import Line, Spot
+from queues.machine.protocol import Guard, Guards, Reservation
+from queues.state import State
+from queues.transitions import launch
+
+
+class Easy:
+    def __init__(self, state: State, line: Line, backfills: bool = True) -> None:
+        self.state = state
+        self.line = line
+        self.head: Job | None = None
+        """The job that had the reservation in the last pass."""
+        self.due = inf
+        """When a pass is wanted even if nothing happens."""
+        self._backfills = backfills
+
+    def serve(self, now: float, guards: Guards) -> Guards:
+        """Start what can start, and return the guards that the queues below must obey."""
+        head = self.start_heads(now, guards)
+        if head is not self.head:
+            # The old reservation no longer holds anybody back.
+            self.head = head
+            self.state.stirred = True
+        if head is None or not self.state.machine.room:
+            return guards
+        guards = (*guards, self.reserve(head, now))
+        if self._backfills and self.line.count > 1:
+            self.backfill(now, guards)
+        return guards
+
+    def start_heads(self, now: float, guards: Guards, since: float = inf) -> Job | None:
+        """Return the first job that does not fit. Stop at one that has not waited `since` then."""
+        state, fronts = self.state, self.line.fronts
+        machine, ledger = state.machine, state.ledger
+        index = 0
+        while index < len(fronts):
+            job = fronts[index][2]
+            if ledger is not None and not state.can_start(job):
+                index += 1
+            elif job.waiting_since > since:
+                break
+            elif (placement := machine.place(job, now, guards)) is not None:
+                launch(state, now, job, placement)
+            else:
+                return job
+        return None
+
+    def reserve(self, head: Job, now: float) -> Reservation:
+        state = self.state
+        reservation = state.machine.reserve(head, now)
+        for job in reservation.blockers():
+            if (placement := state.machine.place(job, now, ())) is not None and placement.free:
+                launch(state, now, job, placement)
+        return reservation
+
+    def backfill(self, now: float, guards: Guards) -> None:
+        """Try the first job of each shape, and after each try the next that has a chance."""
+        state = self.state
+        machine, ledger, depth = state.machine, state.ledger, state.policy.depth
+        guard: Guard = guards[-1] if guards else _NO_GUARD
+        room, spare, longest = machine.room, guard.spare, guard.until - now
+        heap: list[Spot] = [
+            spot
+            for spot in (self.line.fronts if depth is None else self.line.fronts[:depth])
+            if (size := spot[2].size) <= room and (size <= spare or spot[3].shortest <= longest)
+        ] if state.stirred else self._fresh()  # fmt: skip
+        while heap and machine.room:
+            spot = heappop(heap)
+            job = spot[2]
+            if job.size > machine.room or job.spot is not spot:
+                continue
+            if ledger is not None and ledger.obstacle(job):
+                continue
+            if (placement := machine.place(job, now, guards)) is not None:
+                launch(state, now, job, placement)
+                worth_trying = inf
+            else:
+                worth_trying = nextafter(job.duration, 0)
+            if job.size > guard.spare and longest < worth_trying:
+                worth_trying = longest
+            if state.stirred and (following := spot[3].first_within(worth_trying, spot, depth)):
+                heappush(heap, following)
+
+    def _fresh(self) -> list[Spot]:
+        """If jobs have only arrived since the last pass, no other job can have gained a chance."""
+        spots = [job.spot for job in self.state.fresh if job.spot and job.spot[3].line is self.line]
+        heapify(spots)
+        return spots
+
+
+class GapsOnly(Easy):
+    """The backfill-only queue: its jobs never get a reservation."""
+
+    def serve(self, now: float, guards: Guards) -> Guards:
+        self.backfill(now, guards)
+        return guards
+
+
+class _NoGuard:
+    spare = until = inf
+
+
+_NO_GUARD = _NoGuard()

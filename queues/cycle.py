@@ -1,0 +1,114 @@
+"""One pass over the queues."""
+
+from __future__ import annotations
+
+from queues import transitions
+from queues.backfill.conservative import Conservative
+from queues.backfill.dynp import choose_order
+from queues.backfill.easy import Easy, GapsOnly
+from queues.jobs import BACKFILL, INTERACTIVE, LONGTIME, NORMAL, QUEUES
+from queues.machine.protocol import Guards
+from queues.machine.shared import SharedNodes
+from queues.state import State
+
+
+class Cycle:
+    def __init__(self, state: State) -> None:
+        self.state = state
+        policy, lines = state.policy, state.lines
+        self.servers = {
+            queue: Easy(state, line, backfills=policy.backfill != "none")
+            for queue, line in lines.items()
+        }
+        self.servers[BACKFILL] = self.gaps = GapsOnly(state, lines[BACKFILL])
+        if policy.backfill in ("conservative", "slack"):
+            slack = policy.slack if policy.backfill == "slack" else 0.0
+            self.servers[NORMAL] = Conservative(state, lines[NORMAL], slack)
+        self.normal = self.servers[NORMAL]
+        self._dynp = policy.order == "dynp"
+        self._reorders = self._dynp or state.ranking.order.changes_with_time or state.ledger
+
+    def run(self, now: float) -> None:
+        state = self.state
+        if self._reorders:
+            self._reorder(now)
+        if state.nodes is None:
+            guards = self.normal.serve(now, ())
+        else:
+            self._honour_claims(state.nodes, now)
+            guards = self._serve_normal(now, self._serve_interactive(now))
+            self._resume_suspended(state.nodes, now)
+            if state.tiers is not None:
+                guards = self.servers[LONGTIME].serve(now, guards)
+        if self.gaps.line.count:
+            self.gaps.serve(now, guards)
+        state.stirred = False
+        state.fresh.clear()
+
+    def _reorder(self, now: float) -> None:
+        state = self.state
+        if state.ledger is not None and state.ledger.share.refresh(now):
+            state.ranking.rerank(state.lines.values(), now)
+            state.stirred = True
+        if self._dynp:
+            if state.fresh:
+                choose_order(state, now)
+        elif state.ranking.order.changes_with_time and state.machine.room:
+            state.ranking.follow_time(state.lines.values(), now)
+            state.stirred = True
+
+    def _honour_claims(self, nodes: SharedNodes, now: float) -> None:
+        state = self.state
+        for job in sorted(
+            state.claims.values(), key=lambda job: (QUEUES.index(job.queue), job.seniority, job.id)
+        ):
+            assert job.claim is not None
+            if not nodes.claim_can_be_met(job):
+                transitions.drop_claim(state, now, job)
+            elif nodes.claim_is_ready(job):
+                if job.run is None:
+                    transitions.start(state, now, job, job.claim)
+                else:
+                    transitions.resume(state, now, job)
+
+    def _serve_interactive(self, now: float) -> Guards:
+        tiers = self.state.tiers
+        if tiers is None:
+            return ()
+        server = self.servers[INTERACTIVE]
+        binding: Guards = ()
+        if server.line.count:
+            # A normal job that has waited this long goes first, and its reservation binds.
+            overdue = self.normal.start_heads(now, (), since=now - tiers.bind_after)
+            if overdue is not None:
+                binding = (self.normal.reserve(overdue, now),)
+        return server.serve(now, binding)[len(binding) :]
+
+    def _serve_normal(self, now: float, guards: Guards) -> Guards:
+        self._admit_promoted(now)
+        while True:
+            below = self.normal.serve(now, guards)
+            # Jobs that started may have left room under the cap, or have lifted it.
+            if not self._admit_promoted(now):
+                return below
+
+    def _admit_promoted(self, now: float) -> bool:
+        state, promotions = self.state, self.state.promotions
+        if promotions is None or not promotions.waiting:
+            return False
+        others_wait = self.normal.line.count > len(promotions.admitted)
+        changed = promotions.review(others_wait, state.can_start)
+        for job in changed:
+            if job.spot is not None:
+                job.spot[3].line.remove(job)
+            state.line_up(job, now)
+            state.stirred = True
+        return bool(changed)
+
+    def _resume_suspended(self, nodes: SharedNodes, now: float) -> None:
+        """No guard holds these back: they have their memory, and can give up their cores again."""
+        for job in nodes.resumable():
+            if job.spot is None and (placement := nodes.place(job, now, ())) is not None:
+                transitions.launch(self.state, now, job, placement)
+                # New longtime jobs were kept off its nodes for its sake.
+                self.state.stirred = True

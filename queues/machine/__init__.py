@@ -1,0 +1,1 @@
+"""What is available, now and later: one interface, for a pool and for shared nodes."""

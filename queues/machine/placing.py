@@ -1,0 +1,118 @@
+"""Finding nodes for a job: free ones if there are enough, else by crowding out."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import TYPE_CHECKING
+
+from queues.jobs import BACKFILL, LONGTIME, Job
+from queues.machine.crowding import Crowding, Site
+from queues.machine.demand import Demand, clashing_window
+from queues.machine.hosts import Bucket, Kind
+from queues.machine.protocol import Guards, Placement
+from queues.machine.stakes import Rights, rights_of
+from queues.resources import Resources
+
+if TYPE_CHECKING:
+    from queues.machine.shared import SharedNodes
+
+
+def place(
+    machine: SharedNodes, job: Job, demand: Demand, now: float, guards: Guards
+) -> Placement | None:
+    last_served = job.queue in (LONGTIME, BACKFILL) or job.id in machine.over_cap
+    rights = Rights.NONE if last_served or not machine.loose else rights_of(job, machine.tiers)
+    # Suspended jobs go on before a new job of the lowest queues starts on their nodes.
+    keep_off_paused = last_served and not demand.in_place
+    enough = 1 if rights else demand.count
+    free = list(
+        islice(
+            (
+                (host, need)
+                for host, need in _sites(machine, job, demand, Rights.NONE, now, enough)
+                if host.free.covers(need)
+                and not (keep_off_paused and host.paused)
+                and all(guard.admits(job, host, need, now) for guard in guards)
+            ),
+            demand.count,
+        )
+    )
+    if len(free) == demand.count:
+        return _placement(free)
+    if not rights:
+        return None
+    busy = (
+        (host, need)
+        for host, need in _sites(machine, job, demand, rights, now, demand.count)
+        if not host.free.covers(need)
+        and all(guard.admits(job, host, need, now) for guard in guards)
+    )
+    crowding = Crowding(rights, now, lambda stake: any(guard.awaits(stake) for guard in guards))
+    choice = crowding.choose(chain(free, busy), demand.count)
+    if choice is None:
+        return None
+    sites, victims = choice
+    placement = _placement(sites)
+    placement.free = False
+    placement.stop = [victim for victim, stop in victims.items() if stop]
+    placement.suspend = [victim for victim, stop in victims.items() if not stop]
+    return placement
+
+
+def _placement(sites: list[Site]) -> Placement:
+    """All ranks get the same, so on unlike nodes the least of the defaults."""
+    grant = sites[0][1]._replace(
+        cpus=min(need.cpus for _, need in sites),
+        memory_mib=min(need.memory_mib for _, need in sites),
+    )
+    return Placement(tuple(sorted(host.name for host, _ in sites)), grant)
+
+
+def _sites(
+    machine: SharedNodes, job: Job, demand: Demand, rights: Rights, now: float, enough: int
+) -> Iterator[Site]:
+    """The nodes that may have room, best first. None at all if there are not `enough`."""
+    if demand.only:
+        for host in machine.hosts_for(demand):
+            need = demand.on(host)
+            if need and host.kind and not clashing_window(job, now, host.kind, machine.tiers):
+                yield host, need
+        return
+    found: list[tuple[tuple[int, ...], Bucket, int, Resources]] = []
+    for kind, buckets in machine.index(rights, now).buckets.items():
+        need = demand.needs.get(kind)
+        if need is None or clashing_window(job, now, kind, machine.tiers):
+            continue
+        for (cpus, gpus), bucket in buckets.items():
+            if cpus < need.cpus or (need.gpus and gpus < need.gpus):
+                continue
+            first = bisect_left(bucket, (need.memory_mib,)) if need.memory_mib else 0
+            if first < len(bucket):
+                found.append((_preference(job, now, kind, need, cpus, gpus), bucket, first, need))
+    if sum(len(bucket) - first for _, bucket, first, _ in found) < enough:
+        return
+    found.sort(key=lambda match: (match[0], match[1][match[2]]))
+    for _, bucket, first, need in found:
+        for index in range(first, len(bucket)):
+            name = bucket[index][1]
+            if name not in demand.exclude:
+                yield machine.hosts[name], need
+
+
+def _preference(
+    job: Job, now: float, kind: Kind, need: Resources, cpus: int, gpus: int
+) -> tuple[int, ...]:
+    """The group's own window, then no GPU node for a CPU job, no GPU stranded, the tightest fit."""
+    usable = kind.traits.usable
+    own = any(w.group == job.group and w.start <= now for w in kind.traits.windows)
+    if usable.gpus <= 0:
+        return not own, False, 0, 0, cpus
+
+    def stranded(cpus: int, gpus: int) -> int:
+        """The GPUs that have none of their share of the node's cores left."""
+        return max(0, gpus + cpus * usable.gpus // -usable.cpus)
+
+    strands = max(0, stranded(cpus - need.cpus, gpus - need.gpus) - stranded(cpus, gpus))
+    return not own, not need.gpus, strands, gpus, cpus

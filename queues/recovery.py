@@ -1,0 +1,90 @@
+"""Rebuilding a scheduler: after a crash, or under a new policy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from math import inf
+from typing import Any
+
+from queues import site
+from queues.instructions import Instruction, Resume, Start, Stop, Suspend
+from queues.jobs import NORMAL, RUNNING, STARTING, Job
+from queues.policy import MINUTE
+from queues.resources import Window
+from queues.state import State
+from queues.stored import dump, load
+
+# After a restart, a claim is kept this long for a node that the backend has not yet described.
+NODES_EXPECTED_WITHIN = 5 * MINUTE
+
+
+def saved(state: State) -> dict[str, Any]:
+    calendar = state.calendar
+    hosts = state.nodes.hosts.values() if state.nodes else ()
+    drains = {
+        host.name: {
+            "why": host.drained,
+            "deadline": calendar.drain_deadlines.get(host.name),
+            "retry_at": calendar.retry_at.get(host.name),
+        }
+        for host in hosts
+        if host.drained
+    }
+    return {
+        "drains": drains,
+        "windows": [dump(window) for window in calendar.windows.values()],
+        "usage": state.ledger.share.saved() if state.ledger else [],
+    }
+
+
+def restore(state: State, now: float, jobs: Iterable[Job], saved: Mapping[str, Any]) -> None:
+    calendar = state.calendar
+    if state.ledger is not None:
+        state.ledger.share.restore(saved.get("usage", ()), now)
+    if state.nodes is not None:
+        calendar.windows |= {data["name"]: load(Window, data) for data in saved.get("windows", ())}
+        for name, drain in saved.get("drains", {}).items():
+            state.nodes.host(name).drained = drain["why"]
+            for key, times in (
+                ("deadline", calendar.drain_deadlines),
+                ("retry_at", calendar.retry_at),
+            ):
+                if drain.get(key) is not None:
+                    times[name] = drain[key]
+        for host in list(state.nodes.hosts.values()):
+            site.refile(state, host)
+        calendar.due = now
+    for job in jobs:
+        job.spot, job.due = None, inf
+        if job.queue not in state.lines:
+            job.queue = NORMAL
+        job.promoted &= state.tiers is not None
+        state.enter(job, now)
+        state.settle(job, now)
+    if state.claims:
+        calendar.nodes_expected_until = now + NODES_EXPECTED_WITHIN
+
+
+def hand_over(old: State, new: State, now: float) -> None:
+    if old.nodes is not None and new.nodes is not None:
+        for name, before in old.nodes.hosts.items():
+            host = new.nodes.host(name)
+            host.node, host.down = before.node, before.down
+            site.refile(new, host)
+    restore(new, now, old.jobs.values(), saved(old))
+    new.outbox, new.journal = old.outbox, old.journal
+
+
+def outstanding(job: Job) -> Instruction | None:
+    run = job.run
+    if run is None:
+        return None
+    if run.ending is not None:
+        return Stop(job.id, job.attempt, run.ending.signal, run.ending.grace)
+    if job.state == STARTING:
+        return Start(job.id, job.attempt, run.hosts, run.grant)
+    if run.pause is not None and run.pause.resuming:
+        return Resume(job.id, job.attempt)
+    if run.pause is not None and job.state == RUNNING:
+        return Suspend(job.id, job.attempt)
+    return None

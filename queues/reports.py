@@ -1,0 +1,96 @@
+"""What a backend reports. A report that is stale or repeated changes nothing."""
+
+from __future__ import annotations
+
+from queues import events, site, transitions
+from queues.instructions import Suspend
+from queues.jobs import COMPLETED, FAILED, RUNNING, STARTING, SUSPENDED, Job, Run
+from queues.state import State
+
+
+def _live(state: State, job_id: int, attempt: int) -> tuple[Job, Run] | None:
+    job = state.jobs.get(job_id)
+    return None if job is None or job.attempt != attempt or job.run is None else (job, job.run)
+
+
+def started(state: State, now: float, event: events.Started) -> None:
+    if not (live := _live(state, event.job_id, event.attempt)) or live[0].state != STARTING:
+        return
+    job, run = live
+    at = now if event.at is None else max(run.started_at, min(now, event.at))
+    run.started_at = run.since = at
+    for name in run.hosts:
+        state.calendar.failures.pop(name, None)
+    _runs(state, now, job, run, "Started.")
+
+
+def resumed(state: State, now: float, event: events.Resumed) -> None:
+    if not (live := _live(state, event.job_id, event.attempt)) or live[0].state != SUSPENDED:
+        return
+    job, run = live
+    if run.pause is not None and run.pause.resuming:
+        run.since, run.pause.resuming = now, False
+        if not run.pause.suspending:
+            run.pause = None
+        _runs(state, now, job, run, "Resumed.")
+
+
+def _runs(state: State, now: float, job: Job, run: Run, why: str) -> None:
+    job.state = RUNNING
+    if run.pause is not None:
+        state.outbox.append(Suspend(job.id, job.attempt))
+    # It holds what it held, so this alone lets no other job start.
+    stirred = state.stirred
+    state.settle(job, now)
+    state.stirred = stirred
+    state.note(job, now, why)
+
+
+def suspended(state: State, now: float, event: events.Suspended) -> None:
+    if not (live := _live(state, event.job_id, event.attempt)) or live[0].state != RUNNING:
+        return
+    job, run = live
+    if run.pause is not None:
+        run.freeze(now)
+        run.pause.suspending = False
+        job.state, job.waiting_since = SUSPENDED, now
+        state.settle(job, now)
+        state.note(job, now, "Suspended.")
+
+
+def suspend_failed(state: State, now: float, event: events.SuspendFailed) -> None:
+    if not (live := _live(state, event.job_id, event.attempt)) or live[0].state != RUNNING:
+        return
+    job, run = live
+    if run.pause is not None:
+        run.pause, run.can_suspend = None, False
+        state.settle(job, now)
+        state.note(job, now, "It could not be suspended, and runs on.")
+
+
+def ended(state: State, now: float, event: events.Ended) -> None:
+    job = state.jobs.get(event.job_id)
+    if job is None or job.attempt != event.attempt or job.run is None:
+        return
+    at = now if event.at is None else max(job.run.started_at, min(now, event.at))
+    ending = job.run.ending
+    # A time in whole seconds may have been cut short, as a pod's is, and prove nothing.
+    if ending is None or (event.at is not None and at + (at % 1 == 0) < ending.asked_at):
+        transitions.finish(state, now, job, COMPLETED if event.success else FAILED, at, event.why)
+    else:
+        transitions.conclude(state, now, job, at)
+
+
+def lost(state: State, now: float, event: events.Lost) -> None:
+    if not (live := _live(state, event.job_id, event.attempt)):
+        return
+    job, run = live
+    if job.state == STARTING:
+        suspect = event.node or (run.hosts[0] if len(run.hosts) == 1 else None)
+        if suspect in run.hosts:
+            site.launch_failed(state, now, suspect)
+    if run.ending is None:
+        run.ending = site.fault(state, now, job, event.why)
+        run.ending.before_start = job.state == STARTING
+        state.note(job, now, run.ending.why if run.ending.may_requeue() else None)
+    transitions.conclude(state, now, job, now)

@@ -1,0 +1,232 @@
+"""Nodes that come and go, drains, and windows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from math import inf
+
+from queues import clocks, events, transitions, wording
+from queues.errors import Refused
+from queues.jobs import FAILED, PENDING, STARTING, Ending, Job
+from queues.machine.hosts import Host
+from queues.machine.shared import SharedNodes
+from queues.machine.stakes import is_protected
+from queues.policy import MINUTE
+from queues.state import State
+
+# A node that keeps failing launches is tried again after this: the cause is often gone by then,
+# and on a cluster of one node nobody may be there to resume it.
+RETRY_FAILING_NODE_AFTER = 10 * MINUTE
+# The owners of jobs in the way are warned when a deadline is set, and again this long before it.
+LAST_WARNING = 15 * MINUTE
+
+
+def _nodes(state: State) -> SharedNodes:
+    if state.nodes is None:
+        raise Refused("this machine is a count of processors. Describe its nodes to name one.")
+    return state.nodes
+
+
+def _known(state: State, name: str) -> Host:
+    host = _nodes(state).hosts.get(name)
+    if host is None:
+        raise Refused(f"there is no node {name!r}. `ridge nodes` lists them.")
+    return host
+
+
+def refile(state: State, host: Host) -> None:
+    _nodes(state).refile(host, state.calendar.windows.values())
+    state.stirred = True
+
+
+def node_up(state: State, now: float, event: events.NodeUp) -> None:
+    node = event.node
+    host = _nodes(state).host(node.name)
+    if host.node == node and not host.down:
+        return
+    host.node, host.down = node, None
+    refile(state, host)
+    for job in host.jobs():
+        run = job.run
+        if run and run.pause and not run.ending and run.grant.cpus > node.capacity.cpus > 0:
+            why = f"Node {node.name} no longer has the cores to resume it."
+            transitions.stop(state, now, job, fault(state, now, job, why))
+        elif job.claim is None or job.run is None:
+            state.settle(job, now)
+
+
+def node_lost(state: State, now: float, event: events.NodeLost) -> None:
+    host = _nodes(state).hosts.get(event.name)
+    if host is None or host.down:
+        return
+    host.down = event.why
+    refile(state, host)
+    for job in host.jobs():
+        if job.run is None:
+            transitions.drop_claim(state, now, job)
+            continue
+        if job.run.ending is None:
+            why = f"Node {host.name} was lost: {event.why.rstrip('.')}."
+            transitions.stop(state, now, job, fault(state, now, job, why))
+        # Ranks on other nodes keep their resources until the backend confirms that they are gone.
+        if all(_nodes(state).hosts[name].down for name in job.hosts):
+            transitions.conclude(state, now, job, now)
+
+
+def node_removed(state: State, now: float, event: events.NodeRemoved) -> None:
+    node_lost(state, now, events.NodeLost(event.name, "it was removed"))
+    if (host := _nodes(state).hosts.get(event.name)) is not None:
+        host.node = None
+        _forget_drain(state, host)
+
+
+def fault(state: State, now: float, job: Job, why: str) -> Ending:
+    """Count an attempt that the cluster lost, and decide what becomes of the job."""
+    job.faults += 1
+    why = why.rstrip(".") + "."
+    outcome, request = FAILED, job.request
+    if job.faults > state.policy.fault_retries:
+        why += f" The cluster has now failed it {wording.count(job.faults, 'time')}."
+    elif request.attached or not (request.requeue or job.state == STARTING):
+        why += " It cannot be requeued."
+    else:
+        outcome = PENDING
+    return Ending(outcome, why, now, state.policy.grace)
+
+
+def launch_failed(state: State, now: float, name: str) -> None:
+    calendar, host = state.calendar, _known(state, name)
+    calendar.failures[name] = failures = calendar.failures.get(name, 0) + 1
+    if failures >= state.policy.drain_after_failures and not host.drained:
+        host.drained = f"{failures} launches in a row failed"
+        calendar.retry_at[name] = now + RETRY_FAILING_NODE_AFTER
+        calendar.due = now
+        refile(state, host)
+
+
+def drain(state: State, now: float, event: events.Drain) -> None:
+    host = _known(state, event.name)
+    _forget_drain(state, host, event.why or "drained")
+    if event.deadline is not None:
+        state.calendar.drain_deadlines[host.name] = event.deadline
+        _announce(state, now, event.deadline, [host.name], None, _drain_of(host.name))
+
+
+def undrain(state: State, now: float, event: events.Undrain) -> None:
+    _forget_drain(state, _known(state, event.name))
+
+
+def _forget_drain(state: State, host: Host, new_reason: str | None = None) -> None:
+    calendar = state.calendar
+    for by_node in calendar.drain_deadlines, calendar.retry_at, calendar.failures:
+        by_node.pop(host.name, None)
+    host.drained = new_reason
+    refile(state, host)
+
+
+def add_window(state: State, now: float, event: events.AddWindow) -> None:
+    window, nodes = event.window, _nodes(state)
+    if window.name in state.calendar.windows:
+        raise Refused(f"there is already a reservation {window.name!r}. Choose another name.")
+    if not window.end > max(now, window.start):
+        raise Refused("a reservation must end after it starts, and in the future.")
+    if unknown := window.nodes - nodes.hosts.keys():
+        raise Refused(f"there is no node {wording.names(unknown)}. `ridge nodes` lists them.")
+    for other in state.calendar.windows.values():
+        overlaps = other.start < window.end and window.start < other.end
+        shares_nodes = not (other.nodes and window.nodes) or other.nodes & window.nodes
+        if overlaps and shares_nodes and None not in (other.group, window.group):
+            raise Refused(
+                f"reservation {other.name!r} has some of these nodes at that time. "
+                "Choose other nodes or another time."
+            )
+    state.calendar.windows[window.name] = window
+    _refile_all(state, now)
+    _announce(state, now, window.start, window.nodes, window.group, f"reservation {window.name}")
+
+
+def remove_window(state: State, now: float, event: events.RemoveWindow) -> None:
+    if state.calendar.windows.pop(event.name, None) is None:
+        raise Refused(f"there is no reservation {event.name!r}.")
+    _refile_all(state, now)
+
+
+def _refile_all(state: State, now: float) -> None:
+    for host in list(_nodes(state).hosts.values()):
+        refile(state, host)
+    for job in [job for job in state.claims.values() if job.run is None]:
+        transitions.drop_claim(state, now, job)
+
+
+def in_the_way(
+    state: State, now: float, deadline: float, names: Iterable[str], group: str | None
+) -> list[Job]:
+    hosts = [_known(state, name) for name in names] or _nodes(state).hosts.values()
+    jobs = {
+        stake.job.id: stake.job
+        for host in hosts
+        for stake in host.stakes.values()
+        if stake.job.run is not None
+        and stake.job.run.ending is None
+        and stake.job.group != group
+        and (stake.ends > deadline or deadline <= now)
+    }
+    return [jobs[job_id] for job_id in sorted(jobs)]
+
+
+def _to_be_stopped(
+    state: State, now: float, deadline: float, names: Iterable[str], group: str | None
+) -> list[Job]:
+    """A group's window spares protected jobs. Maintenance spares none."""
+    present = [name for name in names if name in _nodes(state).hosts]
+    if names and not present:
+        return []
+    jobs = in_the_way(state, now, deadline, present, group)
+    return [job for job in jobs if group is None or not is_protected(job, state.tiers, deadline)]
+
+
+def _announce(
+    state: State, now: float, deadline: float, names: Iterable[str], group: str | None, cause: str
+) -> None:
+    state.calendar.due = now
+    for job in _to_be_stopped(state, now, deadline, names, group) if deadline > now else ():
+        text = f"Job {job.id} will be stopped in {wording.span(deadline - now)}, for {cause}."
+        clocks.warn(state, now, job, text)
+
+
+def _drain_of(name: str) -> str:
+    return f"the drain of {name}"
+
+
+def _deadlines(state: State) -> Iterator[tuple[float, Iterable[str], str | None, str]]:
+    for window in state.calendar.windows.values():
+        yield window.start, window.nodes, window.group, f"reservation {window.name}"
+    for name, deadline in state.calendar.drain_deadlines.items():
+        yield deadline, [name], None, _drain_of(name)
+
+
+def tick(state: State, now: float) -> None:
+    calendar = state.calendar
+    if any(window.end <= now for window in calendar.windows.values()):
+        calendar.windows = {name: w for name, w in calendar.windows.items() if w.end > now}
+        _refile_all(state, now)
+    for name in [name for name, at in calendar.retry_at.items() if at <= now]:
+        _forget_drain(state, _known(state, name))
+    if calendar.nodes_expected_until <= now:
+        calendar.nodes_expected_until = inf
+        for job in list(state.claims.values()):
+            if job.claim and any(_known(state, name).node is None for name in job.claim.hosts):
+                transitions.drop_claim(state, now, job)
+    times = [calendar.nodes_expected_until, *calendar.retry_at.values()]
+    times += [window.end for window in calendar.windows.values()]
+    for deadline, names, group, cause in _deadlines(state):
+        times += deadline, deadline - LAST_WARNING
+        if deadline <= now:
+            for job in _to_be_stopped(state, now, now, names, group):
+                transitions.evict(state, now, job, f"Stopped for {cause}")
+        elif deadline - LAST_WARNING == calendar.next_warning <= now:
+            _announce(state, now, deadline, names, group, cause)
+    calendar.due = min([time for time in times if time > now], default=inf)
+    warnings = [deadline - LAST_WARNING for deadline, *_ in _deadlines(state)]
+    calendar.next_warning = min([time for time in warnings if time > now], default=inf)
+    state.stirred = True

@@ -1,0 +1,168 @@
+"""The live jobs, and the indexes that are derived from them.
+
+A transition changes a job's fields and calls `settle`, which files the job anew in every index.
+So no index is kept up by hand, and a scheduler is rebuilt from stored jobs by settling each.
+"""
+
+from __future__ import annotations
+
+from math import inf
+
+from queues.instructions import Change, Instruction
+from queues.jobs import BACKFILL, INTERACTIVE, LONGTIME, NORMAL, PENDING, QUEUES, RUNNING, Job
+from queues.ledger import Ledger
+from queues.line import Line
+from queues.machine.pool import Pool
+from queues.machine.protocol import Machine
+from queues.machine.shared import SharedNodes, waits_for_cores
+from queues.policy import Policy
+from queues.promotion import Promotions
+from queues.ranking import Ranking
+from queues.resources import Window
+from queues.timers import Timers, deadlines, promotion_time, too_late_from
+
+
+class Calendar:
+    """What is known about nodes besides their jobs."""
+
+    def __init__(self) -> None:
+        self.windows: dict[str, Window] = {}
+        self.drain_deadlines: dict[str, float] = {}
+        self.failures: dict[str, int] = {}
+        """Launches in a row that failed, by node."""
+        self.retry_at: dict[str, float] = {}
+        """When a node that was drained for its failures is tried again."""
+        self.nodes_expected_until = inf
+        self.next_warning = inf
+        self.due = inf
+
+
+class State:
+    def __init__(
+        self,
+        policy: Policy,
+        processors: int | None,
+        closes_at: float | None,
+        journal: bool,
+        instant_starts: bool,
+    ) -> None:
+        self.policy = policy
+        self.tiers = tiers = policy.tiers
+        self.closes_at = closes_at
+        self.instant_starts = instant_starts
+        self.jobs: dict[int, Job] = {}
+        self.nodes = SharedNodes(policy) if processors is None else None
+        self.machine: Machine = self.nodes or Pool(processors or 0)
+        self.lines = {queue: Line() for queue in (QUEUES if tiers else (NORMAL, BACKFILL))}
+        self.claims: dict[int, Job] = {}
+        self.timers = Timers(self.jobs)
+        self.calendar = Calendar()
+        accounts = policy.user_limits or policy.group_limits or policy.head_starts.share
+        self.ledger = Ledger(policy, self.machine) if accounts or self.nodes else None
+        self.ranking = Ranking(policy, self.machine, self.ledger.share if self.ledger else None)
+        self.promotions = None
+        if tiers is not None and self.nodes is not None:
+            self.promotions = Promotions(self.nodes, tiers.promoted_fraction)
+        self.outbox: list[Instruction] = []
+        self.journal: list[Change] | None = [] if journal else None
+        self.fresh: list[Job] = []
+        """The jobs submitted since the last pass."""
+        self.stirred = False
+        """Something else has happened since then, so any waiting job may now start."""
+
+    def note(self, job: Job, now: float, why: str | None) -> None:
+        if self.journal is not None:
+            self.journal.append(Change(job, now, job.state, why))
+
+    def measure(self, job: Job) -> None:
+        request = job.request
+        job.size = request.nodes * request.cpus
+        job.duration = request.time_limit or inf
+        if job.queue == INTERACTIVE and self.tiers is not None:
+            job.duration = min(job.duration, self.tiers.interactive_limit)
+
+    def enter(self, job: Job, now: float) -> None:
+        self.jobs[job.id] = job
+        if self.ledger is not None:
+            self.ledger.enter(job, now)
+
+    def leave(self, job: Job, now: float) -> None:
+        self.unfile(job, now)
+        del self.jobs[job.id]
+        job.due = inf
+        if self.ledger is not None:
+            self.ledger.leave(job, now)
+
+    def settle(self, job: Job, now: float) -> None:
+        self.unfile(job, now)
+        self.measure(job)
+        self.file(job, now)
+
+    def unfile(self, job: Job, now: float) -> None:
+        self.stirred = True
+        if job.spot is not None:
+            job.spot[3].line.remove(job)
+        self.machine.vacate(job)
+        if self.ledger is not None:
+            self.ledger.vacate(job, now)
+            self.claims.pop(job.id, None)
+            if self.promotions is not None:
+                self.promotions.forget(job)
+
+    def file(self, job: Job, now: float) -> None:
+        if job.run is None and job.claim is None:
+            self.file_pending(job, now)
+            return
+        self.machine.occupy(job, now)
+        if self.ledger is not None:
+            self.ledger.occupy(job, now)
+        if waits_for_cores(job):
+            self._wait(job, now, inf)
+            return
+        if job.claim is not None:
+            self.claims[job.id] = job
+        if job.promoted and self.promotions is not None and self.ledger is not None:
+            self.promotions.hold(job, self.ledger.holding(job))
+        self.timers.set(job, self._next_deadline(job, now))
+
+    def _next_deadline(self, job: Job, now: float) -> float:
+        if job.state != RUNNING:
+            return inf
+        *actions, protection = deadlines(job, self.tiers)
+        return min(*actions, protection if protection > now else inf)
+
+    def file_pending(self, job: Job, now: float) -> None:
+        too_late = inf if self.closes_at is None else too_late_from(job, self.closes_at)
+        if job.holds or now >= too_late:
+            self.timers.set(job, inf)
+        elif job.begin is not None and job.begin > now:
+            self.timers.set(job, job.begin)
+        else:
+            self._wait(job, now, too_late)
+
+    def _wait(self, job: Job, now: float, due: float) -> None:
+        if self.promotions is not None:
+            due = min(due, promotion_time(job, self.tiers))
+            if job.promoted:
+                self.promotions.wait(job)
+        self.line_up(job, now)
+        if due != job.due:
+            self.timers.set(job, due)
+
+    def line_up(self, job: Job, now: float) -> None:
+        queue = job.queue
+        if job.promoted and self.promotions is not None and job not in self.promotions.admitted:
+            queue = LONGTIME
+        if job.state != PENDING and queue in (LONGTIME, BACKFILL):
+            return  # It goes on when its own nodes have room, whatever its rank.
+        shape = self.machine.shape(job)
+        if self.ledger is not None:
+            limited = queue == INTERACTIVE or self.policy.user_limits
+            shape = shape, job.group, job.user if limited else None
+        self.lines[queue].add(job, self.ranking.rank(job, now), shape)
+
+    def can_start(self, job: Job) -> bool:
+        """Whether only other jobs are in this job's way, and not a limit or a missing node."""
+        if self.ledger is not None and self.ledger.obstacle(job):
+            return False
+        return self.machine.possible(job)

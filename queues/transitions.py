@@ -1,0 +1,161 @@
+"""The steps of a job's life. Each changes the job, files it anew, and gives any instruction."""
+
+from __future__ import annotations
+
+from queues import wording
+from queues.instructions import Move, Resume, Start, Stop, Suspend
+from queues.jobs import (
+    HELD,
+    LONGTIME,
+    PENDING,
+    PREEMPTED,
+    RUNNING,
+    STARTING,
+    STOPPING,
+    USER_HOLD,
+    Claim,
+    Ending,
+    Job,
+    Pause,
+    Run,
+)
+from queues.machine.protocol import Placement
+from queues.machine.stakes import can_requeue, saves_work
+from queues.state import State
+
+
+def launch(state: State, now: float, job: Job, placement: Placement) -> None:
+    """Give a waiting job its resources: start it, resume it, or hold them while victims leave."""
+    stirred = state.stirred
+    if job.promoted and state.nodes is not None and job.id in state.nodes.over_cap:
+        why = "Back in longtime: it runs on idle resources, beyond the cap on promoted jobs."
+        move(state, now, job, LONGTIME, why)
+    if not placement.free:
+        _crowd_out(state, now, job, placement)
+    elif job.run is not None:
+        resume(state, now, job)
+    else:
+        start(state, now, job, Claim(placement.hosts, placement.grant))
+    # Taking resources lets no other job start.
+    state.stirred = stirred
+
+
+def start(state: State, now: float, job: Job, where: Claim) -> None:
+    job.attempt += 1
+    job.claim = None
+    job.run = Run(where.hosts, where.grant, now, now)
+    job.state = RUNNING if state.instant_starts else STARTING
+    state.settle(job, now)
+    state.outbox.append(Start(job.id, job.attempt, where.hosts, where.grant))
+    if state.journal is not None:
+        place = f" on {wording.names(where.hosts)}" if where.hosts else ""
+        state.note(job, now, f"Starting{place}.")
+
+
+def _crowd_out(state: State, now: float, job: Job, placement: Placement) -> None:
+    whom = f"job {job.id}"
+    for victim in placement.suspend:
+        suspend(state, now, victim, f"Being suspended: {whom} needs its cores.")
+    for victim in placement.stop:
+        evict(state, now, victim, f"Crowded out by {whom}", protects=True)
+    job.claim = Claim(placement.hosts, placement.grant)
+    state.settle(job, now)
+    victims = [str(victim.id) for victim in (*placement.suspend, *placement.stop)]
+    noun = "job" if len(victims) == 1 else "jobs"
+    state.note(job, now, f"Crowds out {noun} {wording.names(victims)}." if victims else None)
+
+
+def drop_claim(state: State, now: float, job: Job) -> None:
+    job.claim = None
+    state.settle(job, now)
+    state.note(job, now, "The resources that were held for it did not come free.")
+
+
+def suspend(state: State, now: float, job: Job, why: str, by_user: bool = False) -> None:
+    """A job that is still starting or resuming is suspended once that is confirmed."""
+    assert job.run is not None
+    resuming = job.run.pause is not None and job.run.pause.resuming
+    job.run.pause = Pause(by_user, suspending=True, resuming=resuming)
+    if job.state == RUNNING:
+        state.outbox.append(Suspend(job.id, job.attempt))
+    state.settle(job, now)
+    state.note(job, now, why)
+
+
+def resume(state: State, now: float, job: Job) -> None:
+    assert job.run is not None and job.run.pause is not None
+    job.claim = None
+    job.run.pause.resuming = True
+    state.settle(job, now)
+    state.outbox.append(Resume(job.id, job.attempt))
+    state.note(job, now, None)
+
+
+def move(state: State, now: float, job: Job, queue: str, why: str, promoted: bool = False) -> None:
+    job.queue, job.promoted, job.claim = queue, promoted, None
+    job.waiting_since = now
+    if job.run is not None:
+        job.run.ran_before_queue = job.elapsed(now) if promoted else 0.0
+        job.run.warned = False
+    state.settle(job, now)
+    state.outbox.append(Move(job.id, queue))
+    state.note(job, now, why)
+
+
+def evict(state: State, now: float, job: Job, cause: str, protects: bool = False) -> None:
+    """Stop a job through no fault of its own, and requeue it if it can be."""
+    policy, signal = state.policy, job.request.signal
+    if saves_work(job):
+        why = f"{cause}: it saves its work and is requeued."
+        ending = Ending(PENDING, why, now, policy.checkpoint_grace, signal)
+    elif can_requeue(job):
+        why = f"{cause}: it is requeued, and starts again from the beginning."
+        ending = Ending(PENDING, why, now, policy.grace, signal, protects and job.state != STARTING)
+    else:
+        why = f"{cause}, and it cannot be requeued."
+        grace = policy.checkpoint_grace if job.request.checkpoint else policy.grace
+        ending = Ending(PREEMPTED, why, now, grace, signal)
+    stop(state, now, job, ending)
+
+
+def stop(state: State, now: float, job: Job, ending: Ending) -> None:
+    run = job.run
+    assert run is not None
+    if job.state == STARTING:
+        run.since, ending.signal, ending.before_start = None, None, True
+    run.ending = ending
+    job.state, job.claim = STOPPING, None
+    state.settle(job, now)
+    state.outbox.append(Stop(job.id, job.attempt, ending.signal, ending.grace))
+    state.note(job, now, ending.why)
+
+
+def conclude(state: State, now: float, job: Job, at: float) -> None:
+    """An attempt that was told to stop is gone."""
+    assert job.run is not None and job.run.ending is not None
+    ending = job.run.ending
+    if ending.outcome == PENDING:
+        job.restarted |= ending.loses_work
+        requeue(state, now, job, at, "Requeued.", began=not ending.before_start)
+    else:
+        finish(state, now, job, ending.outcome, at, ending.why)
+
+
+def requeue(state: State, now: float, job: Job, at: float, why: str, began: bool) -> None:
+    assert job.run is not None
+    job.run.freeze(at)
+    job.run = job.claim = None
+    job.restarts += began
+    job.state = HELD if job.holds and USER_HOLD in job.holds else PENDING
+    job.waiting_since = now
+    state.settle(job, now)
+    state.note(job, now, why)
+
+
+def finish(state: State, now: float, job: Job, outcome: str, at: float, why: str | None) -> None:
+    if job.run is not None:
+        job.run.freeze(at)
+    job.state, job.ended_at, job.claim = outcome, at, None
+    state.leave(job, now)
+    if state.journal is not None:
+        state.note(job, now, why)
