@@ -9,10 +9,13 @@ from manager.apps.templates import Templates
 from manager.backends.protocol import Backend
 from manager.backends.simulated.feed import TraceFeed
 from manager.config import Settings
+from manager.efficiency.service import Efficiency
 from manager.foresee.service import Foresight
+from manager.metrics import Metrics
 from manager.notify.notifier import Notifier
 from manager.service.extension import Extension
 from manager.service.manager import Manager
+from manager.service.retention import Retention
 from manager.slurm.extension import Slurm
 
 # A submission passes them in this order.
@@ -21,10 +24,13 @@ EXTENSIONS: tuple[type[Extension], ...] = (
     Gate,
     Applications,
     Templates,
+    Efficiency,
     Attendance,
     Notifier,
     Foresight,
     TraceFeed,
+    Retention,
+    Metrics,
 )
 
 

@@ -13,6 +13,7 @@ from manager.backends.kubernetes.settings import KubernetesSettings
 from manager.backends.local.settings import LocalSettings
 from manager.backends.simulated.settings import SimulatedSettings
 from manager.documents import MAX_DOCUMENT_BYTES, parse_toml
+from manager.efficiency.settings import EfficiencySettings
 from manager.errors import RidgeError
 from manager.foresee.settings import ForesightSettings
 from manager.notify.settings import NotifySettings
@@ -70,6 +71,7 @@ class Settings(Section):
     scheduling: SchedulingSection = SchedulingSection()
     elastic: ElasticSettings = ElasticSettings()
     apps: AppsSettings = AppsSettings()
+    efficiency: EfficiencySettings = EfficiencySettings()
     foresight: ForesightSettings = ForesightSettings()
     slurm: SlurmSettings = SlurmSettings()
     notify: NotifySettings = NotifySettings()

@@ -163,7 +163,7 @@ class JobRequest(Body):
     array: Annotated[str, Field(max_length=65536)] | None = None
     """Task numbers, such as `0-99`, `1,5,9`, `0-99:3`, or `0-9999%50` for 50 at a time."""
     sweep: list[Text] | None = Field(default=None, min_length=1, max_length=MAX_SWEEP_LINES)
-    """One task for each line, which replaces each word `{}` of `command` and is in `RIDGE_TASK_LINE`."""
+    """One task for each line, which replaces `{}` in `command` and is in `RIDGE_TASK_LINE`."""
     elastic: Elastic | None = None
     meta_queue: MetaQueue | None = None
     inside: JobRef | None = None

@@ -65,7 +65,7 @@ def parse_signal(text: str) -> str:
 
     word = text.strip().upper().removeprefix("SIG")
     try:
-        found = signal.Signals(int(word)) if word.isdigit() else signal.Signals[f"SIG{word}"]
+        found = signal.Signals(int(word)) if word.isdecimal() else signal.Signals[f"SIG{word}"]
     except (KeyError, ValueError):
         raise RidgeError(f"{text!r} is not a signal. Try USR1, USR2, TERM or INT.") from None
     return found.name.removeprefix("SIG")

@@ -96,9 +96,9 @@ class Job(View):
     def as_seen_by(self, caller: Caller) -> "Job":
         if self.is_open_to(caller):
             return self
-        private = {"directory": None, "output": None, "error": None, "labels": {}, "details": {}}
         # How a job ended may quote its paths or its command.
-        return self.model_copy(update=private | ({"reason": None} if self.ended_at else {}))
+        private = ["directory", "output", "error", *(["reason"] if self.ended_at else [])]
+        return self.model_copy(update=dict.fromkeys(private) | {"labels": {}, "details": {}})
 
 
 class Accepted(Job):

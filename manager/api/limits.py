@@ -10,7 +10,7 @@ REFUSAL = "the request is larger than 16 MiB. Put the data in a file that the jo
 
 
 class BodyLimit:
-    """A PUT is let through: those routes stream their body, and set limits of their own."""
+    """An upload is let through: those routes stream their body, and set limits of their own."""
 
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
@@ -34,5 +34,5 @@ class BodyLimit:
 
 
 def _is_upload(scope: Scope) -> bool:
-    """FastAPI reads a JSON body whole, so a PUT of JSON is no upload unless it goes to a file."""
-    return scope["method"] == "PUT" and scope["path"].startswith(("/api/v1/files", "/api/v1/apps"))
+    path: str = scope["path"]
+    return scope["method"] == "PUT" and path.startswith(("/api/v1/files", "/api/v1/apps"))

@@ -119,6 +119,8 @@ class Exited:
     exit_code: int | None = None
     """128 plus the signal's number, if a signal ended it."""
     reason: str = ""
+    node: str | None = None
+    """With `Cause.LOST`, the node that would not start it."""
     at: float | None = None
     """In Unix time, if that was not just now."""
     cpu_s: float | None = None

@@ -50,7 +50,7 @@ class Extension:
         """Change a launch. This may be called again for the same attempt."""
 
     def annotate(self, job: Job) -> None:
-        """Add what is known only in memory to a live job that is about to be shown."""
+        """Add what is known only in memory to a job that is about to be shown."""
 
     def changed(self, job: Job, entry: HistoryEntry) -> None:
         """An entry of the job's history is on disk."""

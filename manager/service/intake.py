@@ -121,7 +121,8 @@ class Intake:
         request, job, submission = self.request, self.job, self.submission
         core = Job(
             job.id, core_request(request, submission.protected), self.now, job.user, job.group,
-            job.queue, request.begin and request.begin.timestamp(), submission.head_starts or None,
+            job.queue, request.begin.timestamp() if request.begin else None,
+            submission.head_starts or None,
             {USER_HOLD: "Held until it is released."} if request.hold else None,
         )  # fmt: skip
         work = Work(core, inside=self.meta.id if self.meta else None)

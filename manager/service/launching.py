@@ -2,6 +2,8 @@
 
 import posixpath
 import re
+import shlex
+from itertools import pairwise
 
 from manager import patterns, views
 from manager.account import Account
@@ -11,6 +13,8 @@ from manager.spec import JobRequest
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 LAUNCHERS = re.compile(r"(mpirun|mpiexec|srun)(\..+)?")  # these reach the other nodes themselves
 OUR_COMMANDS = re.compile(r"\b(ridge|sbatch|srun|salloc|squeue|scancel|sinfo|sacct|scontrol)\b")
+SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
+PER_JOB = ("RIDGE_TASK_", "RIDGE_PARENT_ID")
 NAMES_EACH_TASK = re.compile(r"%[0-9]*[ajJ]")
 
 
@@ -51,10 +55,10 @@ def describe_launch(
     command = list(request.command)
     if line is not None:
         variables["RIDGE_TASK_LINE"] = line
-        command = [line if word == "{}" else word for word in command]
+        command = _filled(command, line)
     login = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name}
     # A job that was submitted from a task must not take itself for one.
-    inherited = {k: v for k, v in request.environment.items() if not k.startswith(_PER_JOB)}
+    inherited = {k: v for k, v in request.environment.items() if not k.startswith(PER_JOB)}
     one_file = _is_array(request) and not NAMES_EACH_TASK.search(request.output or "%a")
     return Launch(
         attempt=attempt,
@@ -83,7 +87,15 @@ def describe_launch(
     )
 
 
-_PER_JOB = ("RIDGE_TASK_", "RIDGE_PARENT_ID")
+def _filled(command: list[str], line: str) -> list[str]:
+    """In the script of `sh -c`, the line is quoted, so that it stays one word of text."""
+    in_shell = bool(command) and posixpath.basename(command[0]) in SHELLS
+    return [
+        word.replace(
+            "{}", shlex.quote(line) if in_shell and re.fullmatch("-[a-z]*c", before) else line
+        )
+        for before, word in pairwise(["", *command])
+    ]
 
 
 def _text_of(request: JobRequest) -> str:

@@ -15,7 +15,7 @@ from manager.errors import RidgeError, Unavailable
 from manager.service.clock import Clock
 from manager.service.records import Records
 from manager.store import schema
-from manager.store.database import Store, unavailable
+from manager.store.database import Store, cause_of, unavailable
 from manager.store.ledger import Ledger
 from manager.store.tables.jobs import ValueRow
 from queues import Scheduler
@@ -47,7 +47,7 @@ class Leadership:
                     return True
                 news = "another manager leads; standing by"
             except DBAPIError as error:
-                cause = str(error.orig).strip().splitlines()[0]
+                cause = cause_of(error)
                 if not self._store.is_shared or "authentication" in cause:
                     where = self._store.engine.url
                     raise RidgeError(f"cannot use the database {where}: {cause}.") from None

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -25,7 +24,8 @@ from manager.service.waiting import Waiters
 from manager.service.writer import Writer
 from manager.spec import JobRequest
 from manager.store.database import Store, database_url
-from queues import Job, Refused, Scheduler, events
+from queues import Refused, Scheduler, events
+from queues.tasks.work import Work
 
 log = logging.getLogger(__name__)
 VERSION = version("ridgeline")
@@ -40,7 +40,7 @@ class Manager:
         server = settings.server
         self._job_socket = job_socket_path(home, server.socket)
         self.url = server.url or f"unix://{self._job_socket}"
-        self.store = Store(database_url(home, os.environ.get("RIDGE_DATABASE") or server.database))
+        self.store = Store(database_url(home, server.database))
         self.stopping = asyncio.Event()
         self.waiters = Waiters()
         self._clock = Clock()
@@ -121,8 +121,8 @@ class Manager:
         """Complete a job that is the caller's own copy."""
         if job.ended_at is None:
             self.records.shown(job, self.now())
-            for extension in self.extensions:
-                extension.annotate(job)
+        for extension in self.extensions:
+            extension.annotate(job)
         return job
 
     async def job(self, ref: int | str) -> views.Job:
@@ -182,13 +182,13 @@ class Manager:
         job_id, warnings = await self.writer.write(accept)
         return views.Accepted.model_construct(**vars(await self.job(job_id)), warnings=warnings)
 
-    async def draft(self, request: JobRequest, caller: Caller) -> Job:
-        """The job that `submit` would give the scheduler. Nothing is stored."""
+    async def draft(self, request: JobRequest, caller: Caller) -> Work:
+        """What `submit` would give the core. Nothing is stored."""
         submission = await self._admitted(request, caller, None)
         with _as_bad_request():
             intake = Intake(self.records, submission, self.now())
             intake.check(self.backend)
-        return intake.work.job
+        return intake.work
 
     async def steer(self, ref: int | str, event: Callable[[int], events.Event]) -> views.Job:
         """Apply the event that is made from the job's id."""

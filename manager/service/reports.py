@@ -46,8 +46,7 @@ def _ending(records: Records, end: told.Exited, now: float) -> events.Event:
     records.exits[job.id] = end
     why = _sentence(end.reason) if end.reason else None
     if end.cause is told.Cause.LOST:
-        node = job.hosts[0] if len(job.hosts) == 1 and job.state == "starting" else None
-        return events.Lost(*end.attempt, why or "The cluster lost it.", node)
+        return events.Lost(*end.attempt, why or "The cluster lost it.", end.node)
     if end.cause is told.Cause.OUT_OF_MEMORY:
         limit = format_memory(job.memory_mib or 0)
         why = f"It ran out of memory at its limit of {limit}. Ask for more with --mem."

@@ -31,7 +31,7 @@ async def retry(manager: Manager, ref: str, job: views.Job, caller: Caller) -> v
 
 
 async def _submit_again(manager: Manager, job: views.Job, caller: Caller) -> views.Job:
-    once = {"idempotency_key": None, "hold": False, "after": [], "begin": None}
+    once: dict[str, object] = {"idempotency_key": None, "hold": False, "after": [], "begin": None}
     request = (await manager.request(job.id)).model_copy(update=once)
     if request.attach:
         raise Conflict(f"job {job.id} was attached to a terminal. Run it again from there.")

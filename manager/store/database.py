@@ -1,5 +1,7 @@
 """Opens SQLite or PostgreSQL, and decides which manager may write."""
 
+import contextlib
+import os
 import sqlite3
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ LEADER_LOCK = int.from_bytes(b"ridge")
 
 
 def database_url(home: Path, configured: str | None) -> URL:
+    configured = os.environ.get("RIDGE_DATABASE") or configured
     if not configured:
         return URL.create("sqlite", database=str(home / "ridge.db"))
     hint = "Write it as postgresql://user:password@host/name or sqlite:////path/to/ridge.db."
@@ -30,8 +33,12 @@ def database_url(home: Path, configured: str | None) -> URL:
     return url
 
 
+def cause_of(error: DBAPIError) -> str:
+    return str(error.orig).strip().partition("\n")[0]
+
+
 def unavailable(error: DBAPIError) -> Unavailable:
-    cause = str(error.orig).strip().splitlines()[0]
+    cause = cause_of(error)
     return Unavailable(f"the database failed ({cause}). Nothing was changed; try again later.")
 
 
@@ -40,6 +47,12 @@ def open_engine(url: URL) -> Engine:
         waits = {"connect_timeout": 5, "tcp_user_timeout": LEADER_TIMEOUT_S * 1000}
         return create_engine(url, pool_pre_ping=True, max_overflow=45, connect_args=waits)
     engine = create_engine(url, max_overflow=45, connect_args={"timeout": 30})
+
+    @event.listens_for(engine, "do_connect")
+    def keep_private(*_: Any) -> None:
+        # Closing a descriptor of a file that exists would drop this process's locks on it.
+        with contextlib.suppress(OSError):
+            os.close(os.open(url.database or "", os.O_CREAT | os.O_EXCL, 0o600))
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: Any) -> None:

@@ -59,6 +59,15 @@ class Ledger:
         self.last_job_id: int = max(self._highest(JobRow.id), floor.get("job", 0))
         self.last_entry_id: int = max(self._highest(HistoryRow.id), floor.get("entry", 0))
 
+    @property
+    def last_ids(self) -> tuple[int, int]:
+        return self.last_job_id, self.last_entry_id
+
+    def reserve_ids(self, job: int, entry: int) -> None:
+        """No id up to these is given out again, whatever is deleted."""
+        highest = {"job": max(job, self.last_job_id), "entry": max(entry, self.last_entry_id)}
+        self.save_value("last_ids", highest)
+
     def execute(self, statement: Executable, **values: Any) -> Result[Any]:
         return self._store.writer.execute(statement, values)
 

@@ -11,6 +11,7 @@ from manager import views
 from manager.spec import Body, Name
 from manager.store.tables.jobs import HistoryRow, JobRow
 
+Query = Select[*tuple[Any, ...]]
 MAX_PAGE = 10_000
 Id = Annotated[int, Field(ge=0, le=10**15)]
 
@@ -44,7 +45,7 @@ def _seconds(moment: datetime) -> float:
     return (moment - datetime(1970, 1, 1, tzinfo=moment.tzinfo and UTC)).total_seconds()
 
 
-def job_page(wanted: JobFilter) -> Select[Any]:
+def job_page(wanted: JobFilter) -> Query:
     """One more than the page holds, which tells whether there is another."""
     job_id, ended_at = col(JobRow.id), col(JobRow.ended_at)
     query = select(col(JobRow.summary))
@@ -68,21 +69,21 @@ def job_page(wanted: JobFilter) -> Select[Any]:
     return query.order_by(job_id.desc() if wanted.newest_first else job_id).limit(wanted.limit + 1)
 
 
-def tasks_of(parent: int) -> Select[Any]:
+def tasks_of(parent: int) -> Query:
     """A task that was retried has lost its number to the job that took its place."""
     columns = (col(JobRow.id), col(JobRow.task_id), col(JobRow.state))
     return select(*columns).filter_by(parent_id=parent).where(col(JobRow.task_id).is_not(None))
 
 
-def namesakes(user: str, name: str) -> Select[Any]:
+def namesakes(user: str, name: str) -> Query:
     return select(col(JobRow.id)).filter_by(user=user, name=name, ended_at=None, parent_id=None)
 
 
-def history(job_id: int) -> Select[Any]:
+def history(job_id: int) -> Query:
     return select(HistoryRow).filter_by(job_id=job_id).order_by(col(HistoryRow.id))
 
 
-def history_after(entry_id: int, limit: int) -> Select[Any]:
+def history_after(entry_id: int, limit: int) -> Query:
     return (
         select(HistoryRow, col(JobRow.user))
         .join(JobRow, col(JobRow.id) == col(HistoryRow.job_id))

@@ -1,7 +1,7 @@
 """Brings a database to this version's format, or refuses it untouched."""
 
 import logging
-import time
+from datetime import datetime
 from pathlib import Path
 
 from alembic import command
@@ -22,10 +22,14 @@ def _config(connection: Connection | None = None) -> Config:
     return config
 
 
+def stored_revision(connection: Connection) -> str | None:
+    """The database's format, or None if it is empty."""
+    return MigrationContext.configure(connection).get_current_revision()
+
+
 def revision_of(connection: Connection) -> str | None:
-    """The database's format, or None if it is empty. A newer format than ours is refused."""
-    found = MigrationContext.configure(connection).get_current_revision()
-    connection.rollback()
+    """As `stored_revision`, but a newer format than ours is refused."""
+    found = stored_revision(connection)
     known = {script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()}
     if found is not None and found not in known:
         raise RidgeError(
@@ -35,21 +39,36 @@ def revision_of(connection: Connection) -> str | None:
     return found
 
 
-def upgrade(connection: Connection, revision: str = "head") -> None:
-    """All steps or none. The caller commits."""
+def begin(connection: Connection) -> None:
+    """Begin a transaction that covers CREATE and DROP too, which SQLite's driver would not."""
     if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql("BEGIN IMMEDIATE")  # its driver begins none for a CREATE
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+
+def upgrade(connection: Connection, revision: str = "head") -> None:
+    """The caller commits."""
     command.upgrade(_config(connection), revision)
 
 
+def backup_path(folder: Path, label: str) -> Path:
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder / f"{datetime.now():%Y%m%dT%H%M%S.%f}-{label}.db"
+
+
+def save_copy(connection: Connection, folder: Path, revision: str) -> Path:
+    target = backup_path(folder, f"format-{revision}")
+    copy_to_file(connection.engine, target)
+    return target
+
+
 def migrate(connection: Connection, backups: Path) -> None:
+    """All steps or none, and a backup first."""
     found = revision_of(connection)
     if found == ScriptDirectory.from_config(_config()).get_current_head():
         return
     if found is not None:
-        backups.mkdir(mode=0o700, exist_ok=True)
-        target = backups / f"format-{found}-{time.strftime('%Y%m%dT%H%M%S')}.db"
-        copy_to_file(connection.engine, target)
-        log.info("saved the database as %s before changing its format", target)
+        saved = save_copy(connection, backups, found)
+        log.info("saved the database as %s before changing its format", saved)
+    begin(connection)
     upgrade(connection)
     connection.commit()

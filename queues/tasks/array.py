@@ -30,7 +30,9 @@ from queues.jobs import (
     SUSPENDED,
     USER_HOLD,
     Job,
+    Request,
 )
+from queues.resources import Resources
 from queues.scheduler import Scheduler
 from queues.tasks.numbers import Numbers, Spans
 
@@ -93,7 +95,8 @@ class Array:
             room -= 1
         self.take_back(now, scheduler, keep=max(room, 0))
         self.refusal = None
-        wanted = min(room, self._could_start(scheduler) + 1, MAX_OFFERED)
+        request = self.job.request
+        wanted = min(room, times_in(scheduler.free(), request) // request.nodes + 1, MAX_OFFERED)
         while self.unstarted and len(self.offered) < wanted:
             try:
                 job_id = self.make(now, scheduler, new_id(), next(iter(self.unstarted)))
@@ -101,11 +104,6 @@ class Array:
                 self.refusal = str(refusal)
                 return
             yield job_id
-
-    def _could_start(self, scheduler: Scheduler) -> int:
-        free, request = scheduler.free(), self.job.request
-        needs = (request.cpus, request.memory_mib, request.gpus)
-        return min(max(free[kind], 0) // n for kind, n in enumerate(needs) if n) // request.nodes
 
     def make(self, now: float, scheduler: Scheduler, job_id: int, place: int) -> int:
         scheduler.apply(now, events.Submit(self._task(job_id)))
@@ -174,7 +172,7 @@ class Array:
             with suppress(Refused):
                 scheduler.apply(now, replace(event, job_id=task))
 
-    def counts(self, scheduler: Scheduler) -> Counter[str]:
+    def counts(self, scheduler: Scheduler) -> Counter[Any]:
         counts = Counter(scheduler.jobs[task].state for task in self.live)
         counts[HELD if USER_HOLD in (self.job.holds or ()) else PENDING] += len(self.waiting)
         counts[CANCELLED] += len(self.dropped)
@@ -238,6 +236,12 @@ class Array:
             Counter(data["ended"]),
             data["note"],
         )
+
+
+def times_in(room: Resources, request: Request) -> int:
+    """How often what a request needs of one node fits into `room`, at most."""
+    needs = (request.cpus, request.memory_mib, request.gpus)
+    return min(max(have, 0) // need for have, need in zip(room[:3], needs, strict=True) if need)
 
 
 def tally(counts: Counter[str]) -> str:

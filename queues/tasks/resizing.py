@@ -6,7 +6,7 @@ from queues import events
 from queues.errors import Refused
 from queues.jobs import BANDS, STOPPING, Job
 from queues.scheduler import Scheduler
-from queues.tasks.array import Array, Stretch
+from queues.tasks.array import Array, Stretch, times_in
 from queues.tasks.elastic import Bid, ElasticRules, share_out
 from queues.tasks.work import Work
 
@@ -48,11 +48,7 @@ def check_stretch(work: Work, scheduler: Scheduler) -> None:
     most = min(stretch.most or stretch.least, work.at_once or stretch.least)
     if stretch.least > most:
         raise Refused(f"the minimum, {stretch.least} tasks, is above the maximum. Lower it.")
-    needs = (request.cpus, request.memory_mib, request.gpus)
-    room = sum(
-        min(status.node.capacity[kind] // need for kind, need in enumerate(needs) if need)
-        for status in scheduler.nodes()
-    )
+    room = sum(times_in(status.node.capacity, request) for status in scheduler.nodes())
     if room and stretch.least > room // request.nodes:
         raise Refused(
             f"the cluster has room for {room // request.nodes} such tasks at once, not "

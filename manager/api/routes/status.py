@@ -18,6 +18,17 @@ router = APIRouter(tags=["manager"])
 READ_AT_START = ("backend", "server", "access", "local", "docker", "kubernetes", "simulated")
 
 
+class Standing(views.View):
+    group: str
+    user: str | None
+    share: float
+    """What is due, from 0 to 1. A user's is a part of the group's."""
+    usage: float
+    core_hours: float
+    """With older use faded."""
+    head_start_s: float
+
+
 class Reloaded(views.View):
     changed: list[str]
     """The sections that differ from before."""
@@ -53,6 +64,18 @@ async def get_status(manager: Service, caller: Who) -> views.Status:
         nodes=len(manager.writer.nodes),
         queues=queues,
     )
+
+
+@router.get("/share")
+async def get_share(manager: Service, _: Who) -> list[Standing]:
+    """Each group's standing, followed by its users'."""
+    return [
+        Standing(
+            group=found.group, user=found.user, share=found.share, usage=found.usage,
+            core_hours=found.core_hours, head_start_s=found.head_start,
+        )
+        for found in manager.scheduler.standings(manager.now())
+    ]  # fmt: skip
 
 
 @router.post("/shutdown", status_code=204)

@@ -1,5 +1,7 @@
 """Jobs, what was asked for them, and what became of them. Times are Unix seconds."""
 
+from typing import Any
+
 from sqlalchemy import BigInteger, Double, Index, Integer, Text, text
 from sqlalchemy.types import TypeEngine
 from sqlmodel import Field, SQLModel
@@ -8,7 +10,7 @@ from sqlmodel import Field, SQLModel
 Id: TypeEngine[int] = BigInteger().with_variant(Integer(), "sqlite")
 
 
-def _where(condition: str) -> dict[str, object]:
+def _where(condition: str) -> dict[str, Any]:
     return {"sqlite_where": text(condition), "postgresql_where": text(condition)}
 
 

@@ -1,0 +1,25 @@
+"""Save the manager's database in a file."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from manager.home import ridge_home
+
+app = typer.Typer()
+
+
+@app.command()
+def backup(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
+    """Save one consistent moment of the database, while the manager and its jobs go on.
+
+    Run it where the manager runs, with the same RIDGE_HOME. The file holds every user's scripts
+    and environments, so only you can read it.
+
+    Examples:
+      ridge backup ridge-$(date +%F).db
+    """
+    from manager.archive import back_up
+
+    back_up(ridge_home(), file)

@@ -1,0 +1,28 @@
+"""Give jobs a head start (administrators)."""
+
+from typing import Annotated
+
+import typer
+
+from cli.parameters import JobIds
+from cli.steering import order
+from manager.units import parse_duration
+
+app = typer.Typer()
+
+
+@app.command()
+def boost(
+    ids: JobIds,
+    by: Annotated[
+        str, typer.Option(metavar="DURATION", help="0 takes a boost away; -2h sets a job back.")
+    ] = "1d",
+) -> None:
+    """Let jobs stand in their queue as if they had been submitted earlier.
+
+    Examples:
+      ridge boost 12
+      ridge boost --by 2h 12 13
+    """
+    sign = -1 if by.startswith("-") else 1
+    order(ids, "boost", {"seconds": sign * parse_duration(by.removeprefix("-"))})

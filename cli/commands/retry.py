@@ -1,0 +1,22 @@
+"""Run ended jobs, or failed tasks, again."""
+
+import typer
+
+from cli.client import job_path
+from cli.parameters import JobIds
+from cli.steering import for_each
+
+app = typer.Typer()
+
+
+@app.command()
+def retry(ids: JobIds) -> None:
+    """Run a job or task that has ended again, or every failed task of an array or a meta-queue.
+
+    It prints the id to wait for: the new job's, or the array's.
+
+    Examples:
+      ridge retry 12
+      ridge retry 12_3 12_7
+    """
+    for_each(ids, lambda client, ref: print(client.post(job_path(ref, "retry"))["id"]))

@@ -1,0 +1,100 @@
+"""`ridge backup` and `ridge restore`. They go to the database, not through a manager."""
+
+import contextlib
+import os
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, MetaData, create_engine
+from sqlalchemy.exc import DBAPIError
+
+from manager.config import site_settings
+from manager.errors import Conflict, RidgeError
+from manager.serve import exclusive
+from manager.store import schema
+from manager.store.backup import copy_rows, copy_to_file
+from manager.store.database import Store, cause_of, database_url
+from manager.store.ledger import Ledger
+
+
+@contextlib.contextmanager
+def _store(home: Path) -> Iterator[Store]:
+    store = Store(database_url(home, site_settings(home).server.database))
+    try:
+        yield store
+    except DBAPIError as error:
+        raise RidgeError(f"the database failed: {cause_of(error)}. Nothing was changed.") from None
+    finally:
+        store.close()
+
+
+def back_up(home: Path, target: Path) -> None:
+    if target.exists():
+        raise RidgeError(f"{target} exists. Give the backup a new name.")
+    with _store(home) as store:
+        if not store.is_shared and not os.path.exists(store.engine.url.database or ""):
+            raise RidgeError(f"no manager has run in {home}. Set RIDGE_HOME to the manager's.")
+        copy_to_file(store.engine, target)
+
+
+def restore(home: Path, source: Path) -> Path | None:
+    """Gives the file that keeps what was in the database, if anything was."""
+    with _opened(source) as (backup, revision), exclusive(home), _store(home) as store:
+        saved, last_ids = _put_aside(store, home / "backups")
+        tables = MetaData()
+        tables.reflect(store.writer)
+        schema.begin(store.writer)
+        tables.drop_all(store.writer)
+        schema.upgrade(store.writer, revision)
+        copy_rows(backup, store.writer)
+        ledger = Ledger(store)
+        ledger.reserve_ids(*last_ids)  # files and mails still bear the ids given out since
+        ledger.commit()
+        return saved
+
+
+def _put_aside(store: Store, folder: Path) -> tuple[Path | None, tuple[int, int]]:
+    try:
+        if not store.try_to_lead():
+            raise Conflict("a manager is using this database. Stop it, and any that stand by.")
+        if (revision := schema.stored_revision(store.writer)) is None:
+            return None, (0, 0)
+        ledger = Ledger(store)
+        return schema.save_copy(store.writer, folder, revision), ledger.last_ids
+    except DBAPIError:
+        if store.is_shared:
+            raise
+    # A damaged file is the usual reason for a restore.
+    store.close()
+    damaged, kept = Path(store.engine.url.database or ""), schema.backup_path(folder, "damaged")
+    for suffix in ("", "-wal", "-shm"):
+        with contextlib.suppress(FileNotFoundError):
+            shutil.move(f"{damaged}{suffix}", f"{kept}{suffix}")
+    store.try_to_lead()
+    return kept, (0, 0)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[Connection, str]]:
+    if not path.is_file():
+        raise RidgeError(f"there is no file {path}. Give one that `ridge backup` made.")
+    address = path.absolute().as_uri()
+    engine = create_engine(URL.create("sqlite"), creator=lambda: _read_only(address))
+    refusal = f"{path} is not a whole backup. Give a file that `ridge backup` made."
+    with contextlib.ExitStack() as stack:
+        stack.callback(engine.dispose)
+        try:
+            connection = stack.enter_context(engine.connect())
+            whole = connection.exec_driver_sql("PRAGMA quick_check").scalar() == "ok"
+            revision = schema.revision_of(connection)
+        except DBAPIError:
+            raise RidgeError(refusal) from None
+        if not whole or revision is None:
+            raise RidgeError(refusal)
+        yield connection, revision
+
+
+def _read_only(address: str) -> sqlite3.Connection:
+    return sqlite3.connect(f"{address}?mode=ro", uri=True)

@@ -1,0 +1,46 @@
+"""Deletes jobs that ended longer ago than `server.keep_ended_jobs`."""
+
+import asyncio
+import contextlib
+from functools import partial
+
+from sqlalchemy import delete, select
+from sqlmodel import col
+
+from manager.errors import Unavailable
+from manager.service.extension import Extension
+from manager.service.records import Records
+from manager.store.tables.jobs import HistoryRow, JobRow, RequestRow, SweepLineRow
+
+BATCH = 500  # a turn's worth, so that submissions do not wait behind a large clean-up
+LONGEST_PAUSE_S = 600
+
+
+class Retention(Extension):
+    async def run(self) -> None:
+        keep = self.manager.settings.server.keep_ended_jobs
+        while keep is not None:
+            with contextlib.suppress(Unavailable):
+                while await self.manager.writer.write(partial(_prune, keep)):
+                    await asyncio.sleep(0.01)
+            await asyncio.sleep(min(max(keep / 10, 1), LONGEST_PAUSE_S))
+
+
+def _prune(keep: float, records: Records, now: float) -> int:
+    """Tasks stay as long as their array or meta-queue does. Usage is kept for reports."""
+    ledger, job_id, parent_id = records.ledger, col(JobRow.id), col(JobRow.parent_id)
+    ledger.flush()
+    old = select(job_id).where(col(JobRow.ended_at) < now - keep, parent_id.is_(None))
+    level = doomed = list(ledger.execute(old.limit(BATCH)).scalars())
+    # Children first, so that a task is never left without the request that it shares.
+    while level := list(
+        ledger.execute(select(job_id).where(parent_id.in_(level)).limit(BATCH)).scalars()
+    ):
+        doomed = level
+    if doomed:
+        ledger.reserve_ids(*ledger.last_ids)
+        for table in (HistoryRow, RequestRow, SweepLineRow):
+            ledger.execute(delete(table).where(col(table.job_id).in_(doomed)))
+        ledger.execute(delete(JobRow).where(job_id.in_(doomed)))
+        ledger.drop_cache()
+    return len(doomed)

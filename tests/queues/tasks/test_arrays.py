@@ -1,0 +1,95 @@
+import pickle
+
+from queues import events
+
+
+def test_every_task_runs_once_and_the_array_ends_with_them(cluster):
+    sim = cluster(cpus=4)
+    array = sim.submit(array="0-9")
+    assert (sim.state(array), sim.running(array)) == ("running", [4])
+    sim.advance("3h")
+    assert sim.started(array) == list(range(10))
+    assert (sim.state(array), sim.why[array]) == ("completed", "Its tasks: 10 completed.")
+
+
+def test_a_waiting_array_is_one_record_whatever_its_size(cluster):
+    sizes = []
+    for last in (9, 999_999):
+        sim = cluster(cpus=4)
+        sim.submit(cpus=4)
+        sim.submit(array=f"0-{last}")
+        assert len(sim.rows) == 2
+        sizes.append(len(pickle.dumps(sim.work)))
+    assert sizes[1] - sizes[0] < 100
+
+
+def test_no_more_tasks_run_at_once_than_the_array_allows(cluster):
+    sim = cluster(cpus=8)
+    array = sim.submit(array="0-9%3")
+    assert sim.running(array) == [3]
+    sim.advance("1h")
+    assert sim.running(array) == [3]
+
+
+def test_an_array_keeps_its_place_before_later_jobs(cluster):
+    sim = cluster(cpus=4)
+    sim.submit(cpus=4)
+    array = sim.submit(array="0-7")
+    later = sim.submit()
+    sim.advance("2h")
+    assert (sim.running(array), sim.state(later)) == ([4], "pending")
+
+
+def test_one_waiting_task_can_be_cancelled_and_another_held(cluster):
+    sim = cluster(cpus=1)
+    array = sim.submit(array="0-4")
+    sim.apply(events.Cancel(sim.task(array, 3)))
+    sim.apply(events.Hold(held := sim.task(array, 1)))
+    sim.advance("9h")
+    assert (sim.started(array), sim.state(array)) == ([0, 2, 4], "pending")
+    sim.apply(events.Release(held))
+    sim.advance("1h")
+    assert sim.why[array] == "Its tasks: 1 cancelled, 4 completed."
+
+
+def test_cancelling_an_array_stops_what_runs_and_drops_the_rest(cluster):
+    sim = cluster(cpus=2)
+    array = sim.submit(array="0-999999")
+    sim.apply(events.Cancel(array))
+    assert sim.tasks(array) == {0: "cancelled", 1: "cancelled"}
+    assert sim.why[array] == "Cancelled. Its tasks: 1,000,000 cancelled."
+    assert not sim.work.scheduler.jobs
+    assert not sim.work.kin
+
+
+def test_a_held_array_starts_nothing_more(cluster):
+    sim = cluster(cpus=2)
+    array = sim.submit(array="0-5")
+    sim.apply(events.Hold(array))
+    sim.advance("5h")
+    assert (sim.state(array), sim.started(array)) == ("held", [0, 1])
+    sim.apply(events.Release(array))
+    assert sim.running(array) == [2]
+
+
+def test_an_array_fails_if_a_task_does(cluster):
+    sim = cluster()
+    array = sim.submit(array="0-3", fails=[2])
+    sim.advance("1h")
+    assert (sim.state(array), sim.why[array]) == ("failed", "Its tasks: 3 completed, 1 failed.")
+
+
+def test_tasks_crowd_out_longtime_jobs_like_any_job(cluster):
+    sim = cluster(cpus=4)
+    long = sim.submit(queue="longtime", cpus=4, runs="20h")
+    array = sim.submit(array="0-3")
+    assert (sim.state(long), sim.running(array)) == ("suspended", [4])
+
+
+def test_an_array_goes_on_after_a_restart(cluster):
+    sim = cluster(cpus=3)
+    array = sim.submit(array="0-20:2%2")
+    for _ in range(6):
+        sim.restart()
+        sim.advance("1h")
+    assert (sim.started(array), sim.state(array)) == (list(range(0, 21, 2)), "completed")
