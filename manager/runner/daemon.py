@@ -49,8 +49,8 @@ def serve(folder: Path) -> None:
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         with contextlib.suppress(OSError):
             signal.signal(number, signal.SIG_DFL)
-    if os.fork():
-        _keep(folder)
+    if runner := os.fork():
+        _keep(folder, runner)
     else:
         _run(folder)
 
@@ -94,12 +94,13 @@ def _start(folder: Path) -> None:
         raise OSError(done.stdout.strip() or f"the runner cannot start; see {log.name}")
 
 
-def _keep(folder: Path) -> None:
+def _keep(folder: Path, runner: int) -> None:
     _adopt_orphans()
     _close_output()
     while ended := next_exit(wait=True):
         pid, exit_code = ended
-        if mark := mark_of(pid):
+        # The runner may have been killed while it wore a job's mark.
+        if pid != runner and (mark := mark_of(pid)):
             with contextlib.suppress(OSError):  # an empty file needs no room on a full disk
                 (folder / f"exit-{mark}-{pid}-{exit_code}").touch()
         os.waitpid(pid, 0)

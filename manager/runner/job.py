@@ -60,7 +60,7 @@ class Job:
 
     @property
     def scratch(self) -> str:
-        return f"/tmp/ridge-job-{self.tree.mark:x}"
+        return f"{self._runner.scratch}/ridge-job-{self.tree.mark:x}"
 
     @property
     def floor(self) -> Floor:
@@ -137,13 +137,7 @@ class Job:
         self._note(cores=self.seat.cores)
         self.tree.pin(self.seat.cores)
         self._floor = None
-        for task in self.tasks:
-            if "cores" in task.record:
-                task.seat.keep(self.floor)
-                task.seat.release_cores()
-        for task in self.tasks:
-            if not task.frozen:
-                task.move()
+        reseat(self.tasks, self.floor)
 
     def signal(self, number: int, to: Audience = "all") -> None:
         if self._put_off(lambda: self.signal(number, to)):
@@ -335,3 +329,15 @@ class Job:
 
     def _note(self, **changes: object) -> None:
         self._runner.journal.update(self.key, **changes)
+
+
+def reseat(jobs: Collection[Job], floor: Floor) -> None:
+    """Put jobs on a floor that has been laid anew, with other cores or GPUs."""
+    seated = [job for job in jobs if job.seat.taken]
+    for job in seated:
+        job.seat.keep(floor)
+    for job in seated:
+        if job.frozen:
+            job.seat.release_cores()
+        else:
+            job.move()

@@ -13,7 +13,7 @@ from pathlib import Path
 from manager.runner import daemon, gpus, marks, wire
 from manager.runner.cgroups import Cgroup, Cgroups
 from manager.runner.console import Console
-from manager.runner.job import Job
+from manager.runner.job import Job, reseat
 from manager.runner.journal import Journal
 from manager.runner.processes import Census
 from manager.runner.seat import Floor
@@ -31,6 +31,7 @@ GPU_WATCH_S = (1.0, 15.0)  # soon after a start, then ever more seldom
 class Runner:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.scratch = "/tmp"
         self.journal = Journal(folder / "journal")
         self.jobs: dict[str, Job] = {}
         self.active: set[Job] = set()
@@ -44,6 +45,7 @@ class Runner:
         self.send: Callable[[bytes], None] | None = None
         self._boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         self._cgroups: Cgroups | None = None
+        self._cores: list[int] = []
         self._trees: dict[int, Tree] = {}
         self._on_exit: dict[int, Callable[[int], None]] = {}
         self._loop = asyncio.get_running_loop()
@@ -99,6 +101,7 @@ class Runner:
 
     def hold(self, held: bool) -> None:
         self.held = held
+        self._follow_cores()
         for job in self.active:
             job.follow_suspension()
 
@@ -181,6 +184,7 @@ class Runner:
     async def watch(self) -> None:
         """Look at every job once, then rest."""
         began = time.thread_time()
+        self._follow_cores()
         running = [job for job in self.active if job.running]
         census = Census() if any(job.adopted or not job.tree.cgroup for job in running) else None
         for job in running:
@@ -225,14 +229,24 @@ class Runner:
         if terms == self.terms:
             return
         self.terms = terms
-        cores = sorted(os.sched_getaffinity(0))
-        self.floor = Floor(cores, terms.gpus, pinned=(terms.cpus or len(cores)) >= len(cores))
-        for job in self.active:
-            if not job.parent and "cores" in job.record and "exit" not in job.record:
-                job.seat.keep(self.floor)
+        if terms.inherit:  # an image may have no /tmp
+            self.scratch = os.environ.get("TMPDIR", self.scratch)
+        self._lay_floor()
         name = f"ridgeline-{zlib.crc32(bytes(self.folder)):08x}"
         service = (os.getpid(), os.getppid(), manager_pid)
         self._cgroups = Cgroups.claim(name, service) if terms.cgroups else None
+
+    def _lay_floor(self) -> None:
+        if self.terms:
+            cores = self._cores = sorted(os.sched_getaffinity(0))
+            pinned = (self.terms.cpus or len(cores)) >= len(cores)
+            self.floor = Floor(cores, self.terms.gpus, pinned)
+            reseat([job for job in self.active if not job.parent], self.floor)
+
+    def _follow_cores(self) -> None:
+        """Our container may be given other cores when it is resumed."""
+        if self._cores != sorted(os.sched_getaffinity(0)):
+            self._lay_floor()
 
     def _limits(self) -> str:
         if self._cgroups is None:

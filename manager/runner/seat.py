@@ -52,6 +52,10 @@ class Seat:
         self._floor = None
 
     @property
+    def taken(self) -> bool:
+        return self._floor is not None
+
+    @property
     def crowded(self) -> bool:
         """Whether a move might let jobs share fewer cores."""
         return self._holds_cores and self._floor is not None and self._floor.cores.uneven()

@@ -1,19 +1,28 @@
 """The `[docker]` table."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from manager.section import Memory, Section
+
+Folder = Annotated[str, Field(pattern=r"^/")]
 
 
 class DockerSettings(Section):
     """Capacity that is left out is detected. A value may claim more than the machine has."""
 
     host: str | None = None
-    """The engine's address. The default is `DOCKER_HOST`, or else the usual socket."""
+    """The engine's socket. The default is `DOCKER_HOST`, or else the usual one."""
     image: str | None = None
     """For jobs that name none."""
-    shared_paths: tuple[str, ...] = ()
+    shared_paths: tuple[Folder, ...] = ()
     """Folders that every container sees at the same path."""
+    software_paths: tuple[Folder, ...] = ()
+    """The same, but read-only."""
+    environment: dict[str, str] = Field(default_factory=dict)
+    """Defaults for every job."""
+    network: str = "bridge"
     cpus: int | None = Field(default=None, ge=1)
     memory: Memory | None = Field(default=None, ge=1)
     gpus: int | None = Field(default=None, ge=0)

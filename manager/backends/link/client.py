@@ -80,7 +80,7 @@ class RunnerLink:
         self._in_container = in_container
         self._asked: dict[str, _Asked] = {}
         self._known: set[str] = set()
-        self._held = False
+        self._held: bool | None = None  # a restarted manager leaves it as it is
         self.line = Line(connect, self._hello, self._hear, self._explain_delay)
 
     def adopt(self, live: Collection[Launch], started: Collection[Attempt]) -> None:
@@ -180,7 +180,7 @@ class RunnerLink:
     def _catch_up(self) -> None:
         self.line.come_up()
         known, self._known = self._known, set()
-        if self._in_container:
+        if self._held is not None:
             self.hold(self._held)
         for key in known - self._asked.keys():
             self.line.send(wire.message("forget", id=key))

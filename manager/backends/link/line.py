@@ -38,6 +38,8 @@ class Line:
         broken: Callable[[str], None],
     ) -> None:
         self.trouble = "it does not answer"
+        self.lasting = True
+        """Whether to connect again, which would start a runner where there is none."""
         self._connect, self._hello, self._hear, self._broken = connect, hello, hear, broken
         self._up = asyncio.Event()
         self._outbox: list[bytes] = []
@@ -59,6 +61,14 @@ class Line:
             await asyncio.wait_for(self._up.wait(), PATIENCE_S)
         except TimeoutError:
             raise Unavailable(f"cannot reach the runner: {self.trouble}.") from None
+
+    async def first_contact(self) -> None:
+        """Wait for the line, or give it up."""
+        try:
+            await self.wait_up()
+        except Unavailable:
+            await self.close()
+            raise
 
     def send(self, data: bytes) -> None:
         """While the line is down this is dropped, and it is for the caller to say it again."""
@@ -100,7 +110,7 @@ class Line:
 
     async def _keep(self) -> None:
         pause = RETRY_S[0]
-        while True:
+        while self.lasting:
             try:
                 await self._converse(await self._connect())
             except* (OSError, RidgeError) as errors:

@@ -111,8 +111,19 @@ class Tasks:
         for link in self._links.get(allocation, {}).values():
             link.hold(held)
 
+    def serves(self, allocation: Attempt) -> bool:
+        return allocation in self._links
+
+    def pass_on(self, allocation: Attempt, name: str, to: Audience = "all") -> None:
+        """Give tasks the signal that their allocation gets."""
+        for attempt, task in self._tasks.items():
+            if task.allocation == allocation:
+                self.signal(attempt, name, to)
+
     def wind_down(self, allocation: Attempt) -> None:
         """The allocation is about to be stopped. A task that fails from now on is not to blame."""
+        for link in self._links.get(allocation, {}).values():
+            link.line.lasting = False
         for task in self._tasks.values():
             if task.allocation == allocation and not (task.stopped or task.exits):
                 task.cut_short = True
@@ -158,7 +169,8 @@ class Tasks:
                 partial(self._command, host),
                 in_container=True,
             )
-            links[host].hold(allocation in self._held)
+            if allocation in self._held:
+                links[host].hold(True)
         return links[host]
 
     def _command(self, host: str, launch: Launch) -> Command:

@@ -1,25 +1,20 @@
 """The local backend: a thin shell around a link to this machine's runner."""
 
 import asyncio
-import os
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
 
 from manager.account import Account
 from manager.backends.container.environment import peer_variables
 from manager.backends.link.client import RunnerLink, launch_command
 from manager.backends.link.environment import thread_counts
+from manager.backends.link.host import check_account, host_runner, identity, light_command, login
 from manager.backends.local import machine
 from manager.backends.local.paths import check_paths
 from manager.backends.local.settings import LocalSettings
 from manager.backends.protocol import Attempt, Channel, Launch, NodeSeen, Process, Site
-from manager.errors import RidgeError, Unavailable
-from manager.runner import wire
-from manager.runner.daemon import reach
+from manager.errors import RidgeError
 from manager.runner.wire import Audience, Command, Terms
-
-SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 class LocalBackend:
@@ -29,19 +24,15 @@ class LocalBackend:
     async def open(
         self, site: Site, live: Collection[Launch], started: Collection[Attempt]
     ) -> None:
-        settings, folder = self._settings, site.home / "runner"
+        settings = self._settings
         gpus = await asyncio.to_thread(machine.claimed_gpus, settings.gpus)
         cpus = settings.cpus or machine.detected_cpus()
         memory_mib = settings.memory or machine.detected_memory_mib()
         site.report(NodeSeen(machine.describe(machine.host_name(), cpus, memory_mib, gpus)))
         terms = Terms(gpus=[gpu.number for gpu in gpus], cgroups=settings.cgroups)
-        self._link = RunnerLink(lambda: _Socket.to(folder), site.report, terms, _command)
+        self._link = RunnerLink(lambda: host_runner(site.home), site.report, terms, _command)
         self._link.adopt(live, started)
-        try:
-            await self._link.line.wait_up()
-        except Unavailable:
-            await self.close()
-            raise
+        await self._link.line.first_contact()
 
     async def close(self) -> None:
         await self._link.line.close()
@@ -57,7 +48,7 @@ class LocalBackend:
                 "the local backend runs no containers. Leave out the image, or set "
                 '`backend = "docker"` or "kubernetes" in the manager\'s config.toml.'
             )
-        _user(launch.account)
+        check_account(launch.account)
         check_paths(launch)
 
     def start(self, launch: Launch) -> None:
@@ -91,54 +82,8 @@ class LocalBackend:
         return await self._link.run(light_command(account, command))
 
 
-def light_command(account: Account, argv: list[str]) -> Command:
-    return Command(argv=argv, environment=_login(account), user=_user(account), console="pipes")
-
-
-class _Socket:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
-
-    @classmethod
-    async def to(cls, folder: Path) -> "_Socket":
-        connection = await asyncio.to_thread(reach, folder)
-        return cls(*await asyncio.open_unix_connection(sock=connection, limit=wire.WINDOW))
-
-    async def read(self) -> tuple[int, bytes] | None:
-        data = await self._reader.read(wire.WINDOW)
-        return (wire.OUTPUT, data) if data else None
-
-    async def write(self, data: bytes) -> None:
-        self._writer.write(data)
-        await self._writer.drain()
-
-    async def close(self) -> None:
-        self._writer.close()
-
-
 def _command(launch: Launch) -> Command:
-    """The job gets nothing of the manager's own environment, which may hold its secrets."""
-    environment = _login(launch.account) | launch.environment | peer_variables(launch, 0)
+    environment = login(launch.account) | launch.environment | peer_variables(launch, 0)
     environment |= thread_counts(environment, launch.cpus)
     environment |= {"PWD": launch.directory, "RIDGE_RANK": "0"} | launch.variables
-    return replace(launch_command(launch, environment), user=_identity(launch.account))
-
-
-def _login(account: Account) -> dict[str, str]:
-    names = {"USER": account.name, "LOGNAME": account.name}
-    return names | {"HOME": account.home, "SHELL": account.shell, "PATH": SYSTEM_PATH}
-
-
-def _identity(account: Account) -> tuple[int, int, list[int]] | None:
-    if account.uid == os.geteuid():
-        return None
-    return account.uid, account.gid, [gid for _, gid in account.groups]
-
-
-def _user(account: Account) -> tuple[int, int, list[int]] | None:
-    if os.geteuid() not in (0, account.uid):
-        raise RidgeError(
-            f"this manager cannot run anything as {account.name}, because it is not root. "
-            "Use a manager of your own, or ask the administrator to run this one as root."
-        )
-    return _identity(account)
+    return replace(launch_command(launch, environment), user=identity(launch.account))

@@ -14,6 +14,7 @@ from manager.account import Account, system_account
 from manager.backends.protocol import Attempt, Exited, Launch, NodeSeen, Site, Started
 from tests.harness import PATIENCE_S, eventually
 
+ADA = Account("ada", 4242, 4243, "/home/ada", groups=(("lab", 4243), ("gpu", 4244)))
 # A line of sh that counts in a file for as long as it runs.
 COUNT = 'n=0; while :; do n=$((n + 1)); echo $n >>"$RIDGE_JOB_ID.count"; sleep 0.05; done'
 

@@ -1,0 +1,257 @@
+"""The Docker backend: a container for each attempt, on this machine's engine."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Collection, Coroutine
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from manager.account import Account
+from manager.backends.container.environment import PREPENDED
+from manager.backends.container.tools import install_tools
+from manager.backends.docker import blueprint
+from manager.backends.docker.consoles import Consoles
+from manager.backends.docker.container import RETRY_S, Container, Yard
+from manager.backends.docker.engine import Engine, EngineDown
+from manager.backends.docker.settings import DockerSettings
+from manager.backends.link.host import SocketChannel, check_account
+from manager.backends.link.tasks import ALLOCATION_ENDED, Tasks
+from manager.backends.local import machine
+from manager.backends.protocol import (
+    Attempt,
+    Cause,
+    Channel,
+    Exited,
+    Launch,
+    NodeSeen,
+    Process,
+    Site,
+)
+from manager.errors import Conflict, NotFound, RidgeError
+from manager.runner import ports
+from manager.runner.seat import Floor
+from manager.runner.wire import Terms
+from manager.spec import SignalTarget
+
+CONNECT_S = 5
+_FROM_INSIDE = """if command -v bash >/dev/null; then
+  exec bash -c 'exec 3<>/dev/tcp/localhost/$0 || exit; cat <&0 >&3 & exec cat <&3' $0
+fi
+exec nc 127.0.0.1 $0"""
+
+
+class DockerBackend:
+    def __init__(self, settings: DockerSettings) -> None:
+        self._settings = settings
+        self._engine = Engine(settings.host)
+        self._containers: dict[Attempt, Container] = {}
+        self._background: set[asyncio.Task[None]] = set()
+        self._removals: set[asyncio.Task[None]] = set()
+        self._tools: Path | None = None
+        self._installing = asyncio.Lock()
+
+    async def open(
+        self, site: Site, live: Collection[Launch], started: Collection[Attempt]
+    ) -> None:
+        settings, self._site = self._settings, site
+        for path in (*settings.shared_paths, *settings.software_paths):
+            if not os.path.isdir(path):
+                raise RidgeError(f"[docker] shares {path}, which is not a folder. Make it first.")
+        self._info = await self._engine.open()
+        gpus = await asyncio.to_thread(machine.claimed_gpus, settings.gpus)
+        cpus = settings.cpus or machine.detected_cpus()
+        memory_mib = settings.memory or self._info["MemTotal"] // 2**20
+        site.report(NodeSeen(machine.describe(machine.host_name(), cpus, memory_mib, gpus)))
+        plan = self._blueprint = blueprint.Blueprint(settings, site)
+        self._consoles = Consoles(self._engine, plan, site)
+        await self._consoles.open([launch for launch in live if not launch.inside])
+        self._tasks = Tasks(
+            site.report,
+            lambda allocation, _: self._containers[allocation].bridge(),
+            lambda launch, _: plan.environment(launch),
+            self._terms,
+        )
+        self._yard = Yard(
+            engine=self._engine,
+            blueprint=plan,
+            floor=Floor(sorted(os.sched_getaffinity(0)), [gpu.number for gpu in gpus]),
+            tasks=self._tasks,
+            consoles=self._consoles,
+            tools=self._installed_tools,
+            report=site.report,
+            background=self._in_background,
+        )
+        await self._adopt(live, started)
+
+    async def close(self) -> None:
+        if self._removals:
+            await asyncio.wait(self._removals, timeout=CONNECT_S)
+        await asyncio.gather(self._tasks.close(), self._consoles.close())
+        for container in self._containers.values():
+            container.let_go()
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
+        self._engine.close()
+
+    def facts(self) -> dict[str, str]:
+        engine = f"Docker {self._info['ServerVersion']} at {self._engine.host}"
+        held = self._info.get("MemoryLimit") and self._info.get("CPUSet")
+        cgroups = f"cgroups v{self._info.get('CgroupVersion', 1)}"
+        return {"engine": engine, "limits": cgroups if held else "not held: see `docker info`"}
+
+    def check(self, launch: Launch) -> None:
+        check_account(launch.account)
+        self._blueprint.check(launch)
+
+    def start(self, launch: Launch) -> None:
+        if launch.inside is None:
+            self._container(launch).start()
+        elif self._tasks.owns(launch.attempt) or self._has_room(launch.inside):
+            self._tasks.start(launch)
+        else:
+            self._orphan(launch.attempt)
+
+    def suspend(self, attempt: Attempt) -> None:
+        if self._tasks.owns(attempt):
+            self._tasks.suspend(attempt)
+        elif container := self._containers.get(attempt):
+            container.suspend()
+
+    def resume(self, attempt: Attempt) -> None:
+        if self._tasks.owns(attempt):
+            self._tasks.resume(attempt)
+        elif container := self._containers.get(attempt):
+            container.resume()
+
+    def signal(self, attempt: Attempt, name: str, to: SignalTarget = "all") -> None:
+        if self._tasks.owns(attempt):
+            self._tasks.signal(attempt, name, to)
+        elif container := self._containers.get(attempt):
+            container.signal(name, to)
+
+    def stop(self, attempt: Attempt, signal: str | None, grace_s: float) -> None:
+        if self._tasks.owns(attempt):
+            self._tasks.stop(attempt, signal, grace_s)
+        elif container := self._containers.get(attempt):
+            container.stop(signal, grace_s)
+        else:
+            asyncio.get_running_loop().call_soon(self._site.report, Exited(attempt=attempt))
+
+    def forget(self, attempt: Attempt) -> None:
+        if self._tasks.owns(attempt):
+            self._tasks.forget(attempt)
+        elif self._containers.pop(attempt, None):
+            self._discard(attempt)
+
+    async def attach(self, attempt: Attempt) -> Channel:
+        if self._tasks.owns(attempt):
+            return await self._tasks.attach(attempt)
+        container = self._containers.get(attempt)
+        terminal = container is not None and container.launch.attach == "terminal"
+        return await self._consoles.attach(attempt, terminal, partial(self.signal, attempt))
+
+    async def execute(self, attempt: Attempt, process: Process) -> Channel:
+        if self._tasks.owns(attempt):
+            return await self._tasks.execute(attempt, process)
+        return await self._running(attempt).shell.execute(process)
+
+    async def connect(self, attempt: Attempt, port: int) -> Channel:
+        """A server that listens only on the container's loopback is reached from inside."""
+        if self._tasks.owns(attempt):
+            return await self._tasks.connect(attempt, port)
+        container = self._running(attempt)
+        if self._settings.network == "host":
+            try:
+                connection = await ports.connect(port, container.launch.account.uid)
+            except OSError as error:
+                raise Conflict(f"{error}.") from None
+            return SocketChannel(*await asyncio.open_connection(sock=connection))
+        found = await self._engine.call("inspect_container", container.name)
+        for network in found["NetworkSettings"]["Networks"].values():
+            if address := network["IPAddress"]:
+                with contextlib.suppress(OSError):
+                    async with asyncio.timeout(CONNECT_S):
+                        return SocketChannel(*await asyncio.open_connection(address, port))
+        if not await container.shell.listens(port):
+            raise Conflict(f"the job is not listening on port {port}.")
+        relay = Process(command=["sh", "-c", _FROM_INSIDE, str(port)])
+        return await container.shell.execute(relay, in_job=False)
+
+    async def run_as(self, account: Account, command: list[str]) -> Channel:
+        return await self._consoles.run_as(account, command)
+
+    async def _adopt(self, live: Collection[Launch], started: Collection[Attempt]) -> None:
+        jobs = {launch.attempt: launch for launch in live if not launch.inside}
+        ours = {"label": f"{blueprint.INSTANCE}={self._site.instance}"}
+        for listed in await self._engine.call("containers", all=True, filters=ours):
+            labels = listed["Labels"]
+            attempt = Attempt(int(labels[blueprint.JOB]), int(labels[blueprint.ATTEMPT]))
+            if attempt not in jobs:
+                self._discard(attempt)
+                continue
+            with contextlib.suppress(NotFound):
+                found = await self._engine.call("inspect_container", listed["Id"])
+                cores = [int(core) for core in found["HostConfig"]["CpusetCpus"].split(",")]
+                gpus = list(filter(None, labels[blueprint.GPUS].split(",")))
+                self._container(jobs[attempt]).adopt(found["State"], cores, gpus)
+        tasks = [launch for launch in live if launch.inside]
+        for task in tasks:
+            if task.inside and self._has_room(task.inside):
+                self._tasks.adopt([task], started)
+            else:
+                self._orphan(task.attempt)
+        for attempt, launch in jobs.items():
+            if attempt in started and attempt not in self._containers:
+                self._container(launch).lose("its container was removed")
+
+    def _container(self, launch: Launch) -> Container:
+        if launch.attempt not in self._containers:
+            self._containers[launch.attempt] = Container(self._yard, launch)
+        return self._containers[launch.attempt]
+
+    def _running(self, attempt: Attempt) -> Container:
+        container = self._containers.get(attempt)
+        if not (container and container.running) or container.paused:
+            raise Conflict("the job is not running.")
+        return container
+
+    def _has_room(self, allocation: Attempt) -> bool:
+        return allocation in self._containers and not self._containers[allocation].exited
+
+    def _orphan(self, task: Attempt) -> None:
+        lost = Exited(attempt=task, cause=Cause.LOST, reason=ALLOCATION_ENDED)
+        asyncio.get_running_loop().call_soon(self._site.report, lost)
+
+    def _terms(self, allocation: Attempt, _: str) -> Terms:
+        gpus = [str(number) for number in range(self._containers[allocation].launch.gpus)]
+        return Terms(gpus=gpus, inherit=True, prepended=sorted(PREPENDED))
+
+    async def _installed_tools(self) -> Path:
+        async with self._installing:
+            if self._tools is None:
+                self._tools = await asyncio.to_thread(install_tools, self._site.home / "tools")
+        return self._tools
+
+    def _discard(self, attempt: Attempt) -> None:
+        async def remove() -> None:
+            name = self._blueprint.name(attempt)
+            await self._consoles.forget(attempt)
+            while True:
+                try:
+                    with contextlib.suppress(NotFound, Conflict):  # gone, or going
+                        await self._engine.call("remove_container", name, v=True, force=True)
+                    break
+                except EngineDown:
+                    await asyncio.sleep(RETRY_S)
+            self._blueprint.remove_files(attempt)
+
+        self._removals.add(task := self._in_background(remove()))
+        task.add_done_callback(self._removals.discard)
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._background.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._background.discard)
+        return task

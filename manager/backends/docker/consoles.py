@@ -1,0 +1,115 @@
+"""The streams of attached jobs. Each has a relay, which is a job of the machine's runner."""
+
+import asyncio
+import contextlib
+import os
+import sys
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import replace
+from functools import partial
+
+from manager.account import Account
+from manager.backends.docker.blueprint import Blueprint
+from manager.backends.docker.engine import Engine
+from manager.backends.link.client import RunnerLink
+from manager.backends.link.host import host_runner, light_command
+from manager.backends.protocol import Attempt, Channel, Exited, Launch, Report, Site, Started
+from manager.errors import RidgeError
+from manager.runner.console import DEFAULT_SIZE
+from manager.runner.runner import KEEP_OUTPUT_S
+from manager.runner.wire import Command, Terms
+
+RELAY_MEMORY_MIB = 256
+
+
+class Consoles:
+    def __init__(self, engine: Engine, blueprint: Blueprint, site: Site) -> None:
+        self._engine, self._blueprint = engine, blueprint
+        self._relays: dict[Attempt, asyncio.Event] = {}
+        """Each is set when its relay has ended."""
+        self._link = RunnerLink(
+            partial(host_runner, site.home), self._hear, Terms(cpus=1), self._relay
+        )
+
+    async def open(self, live: Collection[Launch]) -> None:
+        attached = [launch for launch in live if launch.attach]
+        self._link.adopt(attached, started=())
+        await self._link.line.first_contact()
+
+    async def close(self) -> None:
+        await self._link.line.close()
+
+    async def begin(self, launch: Launch, *, fresh: bool) -> None:
+        if fresh and launch.attach == "terminal":
+            await _resize(self._engine, self._blueprint.name(launch.attempt), *DEFAULT_SIZE)
+        self._link.start(replace(launch, cpus=1, gpus=0, memory_mib=RELAY_MEMORY_MIB))
+        self._relays.setdefault(launch.attempt, asyncio.Event())
+
+    async def forget(self, attempt: Attempt) -> None:
+        """A relay that is still passing on output gets some time for that."""
+        if ended := self._relays.get(attempt):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(ended.wait(), KEEP_OUTPUT_S)
+        self._relays.pop(attempt, None)
+        self._link.forget(attempt)
+
+    async def attach(
+        self, attempt: Attempt, terminal: bool, signal: Callable[[str], None]
+    ) -> Channel:
+        resize = partial(_resize, self._engine, self._blueprint.name(attempt)) if terminal else None
+        return _Attached(await self._link.attach(attempt), resize, signal)
+
+    async def run_as(self, account: Account, command: list[str]) -> Channel:
+        """Shared storage is this machine's, so it takes no container."""
+        return await self._link.run(light_command(account, command))
+
+    def _relay(self, launch: Launch) -> Command:
+        name, report = (
+            self._blueprint.name(launch.attempt),
+            self._blueprint.report_file(launch.attempt),
+        )
+        module = [sys.executable, "-P", "-m", "manager.backends.docker.relay"]
+        argv = [*module, self._engine.socket, name, str(launch.attach), str(report)]
+        return Command(argv=argv, environment=dict(os.environ), console="pipes")
+
+    def _hear(self, report: Report) -> None:
+        if isinstance(report, Started | Exited):
+            ended = self._relays.setdefault(report.attempt, asyncio.Event())
+            if isinstance(report, Exited):
+                ended.set()
+
+
+class _Attached:
+    """The relay carries the bytes. The window's size and signals go straight to the container."""
+
+    def __init__(
+        self,
+        relayed: Channel,
+        resize: Callable[[int, int], Awaitable[None]] | None,
+        signal: Callable[[str], None],
+    ) -> None:
+        self._relayed, self._resize, self._signal = relayed, resize, signal
+
+    async def read(self) -> tuple[int, bytes] | None:
+        return await self._relayed.read()
+
+    async def write(self, data: bytes) -> None:
+        await self._relayed.write(data or (b"\x04" if self._resize else b""))
+
+    async def resize(self, rows: int, columns: int) -> None:
+        if self._resize:
+            await self._resize(rows, columns)
+
+    async def signal(self, name: str) -> None:
+        self._signal(name)
+
+    async def wait(self) -> int | None:
+        return await self._relayed.wait()
+
+    async def close(self) -> None:
+        await self._relayed.close()
+
+
+async def _resize(engine: Engine, container: str, rows: int, columns: int) -> None:
+    with contextlib.suppress(RidgeError):  # it has ended
+        await engine.call("resize", container, rows, columns)
