@@ -128,6 +128,8 @@ class State:
     def _next_deadline(self, job: Job, now: float) -> float:
         if job.state != RUNNING:
             return inf
+        if self.tiers is None and job.request.signal is None and job.run and not job.run.ran:
+            return job.run.started_at + job.duration
         *actions, protection = deadlines(job, self.tiers)
         return min(*actions, protection if protection > now else inf)
 

@@ -35,17 +35,21 @@ def launch(state: State, now: float, job: Job, placement: Placement) -> None:
     elif job.run is not None:
         resume(state, now, job)
     else:
-        start(state, now, job, Claim(placement.hosts, placement.grant))
+        start(state, now, job, placement)
     # Taking resources lets no other job start.
     state.stirred = stirred
 
 
-def start(state: State, now: float, job: Job, where: Claim) -> None:
+def start(state: State, now: float, job: Job, where: Claim | Placement) -> None:
+    if job.claim is None and not job.promoted:
+        job.spot[3].line.remove(job)
+    else:
+        state.unfile(job, now)
     job.attempt += 1
     job.claim = None
     job.run = Run(where.hosts, where.grant, now, now)
     job.state = RUNNING if state.instant_starts else STARTING
-    state.settle(job, now)
+    state.file(job, now)
     state.outbox.append(Start(job.id, job.attempt, where.hosts, where.grant))
     if state.journal is not None:
         place = f" on {wording.names(where.hosts)}" if where.hosts else ""
