@@ -7,8 +7,21 @@ set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/../.."
 CACHE=${BASE:-/var/tmp/ridge-cluster}/images REG=10.77.0.1:5000 PYTHON=${PYTHON:-.venv/bin/python}
 docker() { tests/tools/cluster.sh run env DOCKER_BUILDKIT=0 docker "$@"; }
+kubectl() { tests/tools/cluster.sh run kubectl "$@"; }
 digest() { sha256sum | cut -c1-12; }
 mkdir -p "$CACHE"
+
+# Nodes keep an image by its tag, and a first pull is too slow to leave to a test.
+publish() {
+  local node
+  docker push -q "$1"
+  for node in $(kubectl get nodes -o jsonpath='{.items[*].metadata.name}'); do
+    kubectl run "pull-$node" --image="$1" --image-pull-policy=Always --restart=Never --labels=pull=1 \
+      --overrides="{\"spec\": {\"nodeName\": \"$node\"}}" --command -- true
+  done
+  kubectl wait pods -l pull --for=jsonpath='{.status.phase}'=Succeeded --timeout=10m
+  kubectl delete pods -l pull
+}
 
 base() {
   local debian; debian=debian:$(digest <images/base/packages.txt)
@@ -21,7 +34,7 @@ base() {
   fi
   docker image inspect "$debian" >/dev/null 2>&1 || docker import "$CACHE/$debian.tar" "$debian"
   docker build -q --build-arg BASE_IMAGE="$debian" -t $REG/ridgeline-base:1 images/base
-  docker push -q $REG/ridgeline-base:1
+  publish $REG/ridgeline-base:1
 }
 
 manager() {
@@ -31,12 +44,12 @@ project = tomllib.load(open("pyproject.toml", "rb"))
 print(*project["project"]["dependencies"], *project["build-system"]["requires"], sep="\n")')
   wheels=$CACHE/wheels-$(digest <<<"$needs")
   if [ ! -f "$wheels/Dockerfile" ]; then
-    "$PYTHON" -m pip download -q --only-binary :all: --python-version 3.11 -d "$wheels" -r /dev/stdin <<<"$needs"
+    "$PYTHON" -m pip download -qq --only-binary :all: --python-version 3.11 -d "$wheels" -r /dev/stdin <<<"$needs"
     printf 'FROM %s\nCOPY . /wheels\nENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels\n' $REG/ridgeline-base:1 >"$wheels/Dockerfile"
   fi
   docker build -q -t python-with-wheels "$wheels"
   docker build -q --build-arg BASE_IMAGE=python-with-wheels -t $REG/ridgeline:1 .
-  docker push -q $REG/ridgeline:1
+  publish $REG/ridgeline:1
 }
 
 [ $# -gt 0 ] || set -- base manager

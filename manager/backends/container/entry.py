@@ -52,11 +52,12 @@ def setup_text(
     *,
     anywhere: bool = False,
     files_are_shared: bool = True,
+    fed: bool = True,
 ) -> str:
     """One rank's job, as lines of sh. `environment` comes from `job_environment`.
 
     With `anywhere`, a missing directory is no error. Without `files_are_shared`, output stays on
-    the container's own streams.
+    the container's own streams. With `fed`, input by pipes comes from a `Feed`.
     """
     works = runs_command(launch, rank)
     attached = works and launch.attach is not None
@@ -71,7 +72,7 @@ def setup_text(
         "truncate": rank == 0 and not launch.append,
         "gang": len(launch.hosts) > 1,
         "attach": attached,
-        "fed": attached and rank == 0 and launch.attach == "pipes",
+        "fed": fed and attached and rank == 0 and launch.attach == "pipes",
     }
     lines = [f"unset {SETUP_VARIABLE}\n"]
     lines.append(exports({k: v for k, v in environment.items() if k not in PREPENDED}))

@@ -55,6 +55,7 @@ fi
 : >/.ridge/ready
 
 [ -z "$ridge_gang" ] || ridge_await go
+[ "$RIDGE_URL" != unix:///.ridge/manager.sock ] || ridge_await manager.sock
 # What is written before the manager has attached would be lost, so it sends one line first.
 [ -z "$ridge_attach" ] || read -r ridge_line
 [ -z "$ridge_fed" ] || exec <&4 4<&-

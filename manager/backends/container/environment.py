@@ -1,5 +1,6 @@
 """The variables of a job in a container: the submitter's, less what describes their host."""
 
+import posixpath
 from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 
@@ -35,7 +36,7 @@ _FIRST_PORT, _PORT_PAIRS = 20_000, 5000
 
 
 def is_under(path: str, folders: Collection[str]) -> bool:
-    place = PurePosixPath(path)
+    place = PurePosixPath(posixpath.normpath(path))
     return any(place.is_relative_to(folder) for folder in folders)
 
 

@@ -5,9 +5,11 @@ import contextlib
 import secrets
 import shlex
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 from manager.backends.container.entry import CONTROL, exports
 from manager.backends.container.environment import SCRATCH, TOOLS
+from manager.backends.container.relay import Relay
 from manager.backends.protocol import Channel, Process
 from manager.errors import RidgeError, Unavailable
 
@@ -21,6 +23,9 @@ TERMINATE = f"{CONTINUE}; kill -TERM -1"
 HANG_UP = f"{TERMINATE}; kill -HUP -1"  # an interactive shell ignores TERM
 
 _RUNNER = f"{CONTROL}/runner"
+_PYTHON = f"{TOOLS}/python/bin/python3 -I"
+# containerd cuts off the input of a process as soon as that has no copy of its output left open.
+_KEEP_OUTPUT = "8>&1 9>&2"
 # The runner and its bridge go on, so that a suspended allocation's tasks can still be ended.
 SUSPEND = f"""kill -STOP -1 || exit
 for file in {_RUNNER}/runner.pid {CONTROL}/bridge.pid; do
@@ -81,10 +86,23 @@ class Shell:
 
     async def bridge(self) -> Channel:
         """A line to the container's runner, which starts if there is none."""
-        python = f"{TOOLS}/python/bin/python3 -I"
-        script = f"{AWAIT_READY}unset RIDGE_SETUP\nexport TMPDIR={SCRATCH}\necho $$ >{CONTROL}/bridge.pid\n"
-        script += f"exec {python} -m manager.runner bridge {_RUNNER}"
+        script = f"""{AWAIT_READY}unset RIDGE_SETUP; export TMPDIR={SCRATCH}
+        echo $$ >{CONTROL}/bridge.pid
+        exec {_PYTHON} -m manager.runner bridge {_RUNNER}"""
         return await self._spawn(["sh", "-c", script], False)
+
+    async def relay(self, target: Path) -> None:
+        """Lead the container's connections to the socket `target`, until the stream ends."""
+        script = f"exec {_PYTHON} -m {Relay.__module__}"
+        channel = await self._spawn(["sh", "-c", script], False)
+        relay = Relay(channel.write, str(target))
+        try:
+            while chunk := await channel.read():
+                if chunk[0] == 1:
+                    await relay.receive(chunk[1])
+        finally:
+            relay.close()
+            await channel.close()
 
     async def execute(self, process: Process, *, in_job: bool = True) -> Channel:
         """Start a process. With `in_job` it has the job's variables and directory."""
@@ -94,7 +112,9 @@ class Shell:
             script += f'{AWAIT_READY}. {CONTROL}/setup\ncd "$ridge_directory" 2>/dev/null\n'
         if process.directory:
             script += f"cd {shlex.quote(process.directory)} || exit\n"
-        script += f"{exports(process.environment)}exec {shlex.join(process.command)}\n"
+        script += (
+            f"{exports(process.environment)}exec {shlex.join(process.command)} {_KEEP_OUTPUT}\n"
+        )
         if process.environment or len(script) > _MAX_INLINE_SCRIPT:
             await self.run(write_file(name, script))
             script = f". {name}"
@@ -115,7 +135,7 @@ class Feed:
         with contextlib.suppress(RidgeError):  # the job has ended
             async with self._turn:
                 if data:
-                    script = f"{AWAIT_READY}exec cat >{CONTROL}/input"
+                    script = f"{AWAIT_READY}exec cat {_KEEP_OUTPUT} >{CONTROL}/input"
                     self._copier = self._copier or await self._spawn(["sh", "-c", script], False)
                     await self._copier.write(data)
                     return

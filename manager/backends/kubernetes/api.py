@@ -15,6 +15,7 @@ from urllib.parse import urlencode
 
 import aiohttp
 import yaml
+from aiohttp.connector import Connection
 from kubernetes.aio import client, config
 
 from manager.errors import RidgeError, Unavailable
@@ -67,10 +68,24 @@ async def persist(action: Callable[[], Awaitable[T]]) -> T:
             await asyncio.sleep(max(next(pause), getattr(error, "retry_after_s", 0)))
 
 
+class _Connector(aiohttp.TCPConnector):
+    """When a server hangs up, uvloop drops the TLS data that it has received for a slow reader,
+    such as the end of a download. With no buffer there, it sees the end only after the data."""
+
+    async def connect(self, *args: Any, **options: Any) -> Connection:
+        connection = await super().connect(*args, **options)
+        if limit_buffer := getattr(connection.transport, "set_read_buffer_limits", None):
+            limit_buffer(high=1, low=0)
+        return connection
+
+
 class Api:
     def __init__(self, configuration: Any, kubeconfig: str | None) -> None:
         self._configuration, self._kubeconfig = configuration, kubeconfig
         self._transport = client.ApiClient(configuration).rest_client
+        # Streams hold a connection each, so the limit is on requests and not on the pool.
+        self._connector = _Connector(limit=0, ssl=self._transport.ssl_context)
+        configuration.client_session_kwargs = {"connector": self._connector, "trust_env": False}
         self._slots = asyncio.Semaphore(MAX_REQUESTS)
         self.host: str = configuration.host
 
@@ -79,10 +94,7 @@ class Api:
         kubeconfig = os.environ.get("KUBECONFIG") or None
         if not kubeconfig and "KUBERNETES_SERVICE_HOST" not in os.environ:
             kubeconfig = "~/.kube/config"
-        # Streams hold a connection each, so the limit is on requests and not on the pool.
-        configuration = client.Configuration(
-            connection_pool_maxsize=0, client_session_kwargs={"trust_env": False}
-        )
+        configuration = client.Configuration()
         try:
             await _load(configuration, kubeconfig)
             return cls(configuration, kubeconfig)
@@ -95,6 +107,7 @@ class Api:
 
     async def close(self) -> None:
         await self._transport.close()
+        await self._connector.close()
 
     async def request(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
         async with self._slots:

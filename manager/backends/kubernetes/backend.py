@@ -20,7 +20,7 @@ from manager.backends.kubernetes.console import ConsoleChannel
 from manager.backends.kubernetes.manifests import INSTANCE, Manifests
 from manager.backends.kubernetes.mirror import Mirror
 from manager.backends.kubernetes.nodes import Inventory
-from manager.backends.kubernetes.pods import Cluster
+from manager.backends.kubernetes.pods import Cluster, Events
 from manager.backends.kubernetes.settings import KubernetesSettings
 from manager.backends.kubernetes.storage import FileAccess, ToolsFolder
 from manager.backends.kubernetes.supervisor import BRIEF_GRACE_S, Supervisor
@@ -71,8 +71,9 @@ class KubernetesBackend:
         self._api = await Api.connect()
         self._manifests = Manifests(settings, site.instance)
         self._inventory = Inventory(settings, self._node_news)
+        events = Events(self._api, settings.namespace)
         self._cluster = Cluster(
-            self._api, settings, self._manifests, self._inventory, self._job_news
+            self._api, settings, self._manifests, self._inventory, events, self._job_news
         )
         self._files, self._tools = FileAccess(self._cluster), ToolsFolder(settings, site.home)
         self._tasks = Tasks(site.report, self._bridge, self._task_environment, self._task_terms)
@@ -172,6 +173,7 @@ class KubernetesBackend:
         if self._tasks.owns(attempt):
             self._tasks.signal(attempt, name, to)
         elif supervisor := self._attempts.get(attempt):
+            self._tasks.pass_on(attempt, name, to)
             supervisor.signal(name, to)
 
     def stop(self, attempt: Attempt, signal: str | None, grace_s: float) -> None:
@@ -181,6 +183,8 @@ class KubernetesBackend:
         elif supervisor and not supervisor.exited:
             self._tasks.wind_down(attempt)
             self._tasks.hold(attempt, False)
+            if signal:
+                self._tasks.pass_on(attempt, signal, supervisor.launch.signal_to)
             supervisor.stop(signal, grace_s)
         else:
             exited = (supervisor and supervisor.exited) or Exited(attempt=attempt)

@@ -3,7 +3,7 @@
 import re
 
 from manager.account import Account
-from manager.backends.container import entry, shell
+from manager.backends.container import entry, relay, shell
 from manager.backends.container.environment import SCRATCH, TOOLS, is_under, job_environment
 from manager.backends.container.peers import short_name
 from manager.backends.kubernetes.api import Json
@@ -47,7 +47,8 @@ class Manifests:
         return launch.cpus * (1000 if self._settings.pin_cores else MILLICORES_PER_CORE)
 
     def environment(self, launch: Launch, rank: int) -> dict[str, str]:
-        return job_environment(launch, rank, self._mounted, self._settings.environment)
+        variables = job_environment(launch, rank, self._mounted, self._settings.environment)
+        return variables | ({"RIDGE_URL": f"unix://{relay.SOCKET}"} if needs_relay(launch) else {})
 
     def setup(self, launch: Launch, rank: int) -> str:
         has_storage = bool(self._settings.shared_paths)
@@ -204,6 +205,11 @@ class Manifests:
             "limits": both
             | {"cpu": str(launch.cpus), "ephemeral-storage": f"{settings.tmp_size}Mi"},
         }
+
+
+def needs_relay(launch: Launch) -> bool:
+    """Whether the job will call a manager that has no address but a socket on its own host."""
+    return launch.tools and launch.variables.get("RIDGE_URL", "").startswith("unix:")
 
 
 def resize_patch(millicores: int) -> Json:

@@ -1,7 +1,6 @@
 """The cluster's nodes as the scheduler needs them: what each has, less what others use there."""
 
 import asyncio
-import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -14,15 +13,10 @@ from manager.backends.kubernetes.api import Json
 from manager.backends.kubernetes.settings import KubernetesSettings
 from manager.backends.kubernetes.status import is_over
 from manager.backends.protocol import NodeGone, NodeSeen
-from manager.units import format_duration
 from queues import Node, Resources
-
-log = logging.getLogger(__name__)
 
 FEATURE_PREFIX = "feature.ridgeline/"
 FIRST_WITH_RESIZE = (1, 33)
-MAX_FAILED_LAUNCHES = 3  # in a row: one or two are the usual races with the kubelet
-REST_S = 600
 _MIB = 1000 * 2**20
 
 Amounts = Counter[str]
@@ -72,14 +66,12 @@ class Inventory:
         self._reported: dict[str, Node | None] = {}  # None once it is reported as gone
         self._tenants: defaultdict[str, dict[str, _Tenant]] = defaultdict(dict)
         self._node_of: dict[str, str] = {}
-        self._failed_launches: Counter[str] = Counter()
-        self._resting: dict[str, str] = {}
-        self._timers: dict[tuple[str, str], asyncio.TimerHandle] = {}
+        self._countdowns: dict[str, asyncio.TimerHandle] = {}
         self._refused_resize: set[str] = set()
         self.can_resize = False
 
     def close(self) -> None:
-        for timer in self._timers.values():
+        for timer in self._countdowns.values():
             timer.cancel()
 
     def node_changed(self, node: Json) -> None:
@@ -87,10 +79,11 @@ class Inventory:
         node["status"].pop("images", None)
         self._nodes[name] = node
         if _is_ready(node):
-            self._cancel(name, "lost")
-        elif (name, "lost") not in self._timers:
+            self._stop_countdown(name)
+        elif name not in self._countdowns:
             # A kubelet that restarts is not ready for a moment, and its jobs come to no harm.
-            self._later(name, "lost", self._settings.node_timeout, self._write_off)
+            loop, delay_s = asyncio.get_running_loop(), self._settings.node_timeout
+            self._countdowns[name] = loop.call_later(delay_s, self._write_off, name)
         self._publish(name)
 
     def node_removed(self, node: Json) -> None:
@@ -98,7 +91,7 @@ class Inventory:
         self._nodes.pop(name, None)
         self._reported.pop(name, None)
         self._refused_resize.discard(name)
-        self._cancel(name, "lost")
+        self._stop_countdown(name)
         self._report(NodeGone(name, "it has left the cluster", removed=True))
 
     def tenant_changed(self, pod: Json) -> None:
@@ -118,19 +111,6 @@ class Inventory:
             del self._tenants[name][pod["metadata"]["uid"]]
             self._publish(name)
 
-    def launch_worked(self, name: str) -> None:
-        self._failed_launches.pop(name, None)
-
-    def launch_failed(self, name: str, reason: str) -> None:
-        self._failed_launches[name] += 1
-        if self._failed_launches[name] >= MAX_FAILED_LAUNCHES and name not in self._resting:
-            log.warning("Node %s keeps failing to start jobs: %s", name, reason)
-            self._resting[name] = (
-                f"jobs fail to start, so it rests for {format_duration(REST_S)}: {reason}"
-            )
-            self._later(name, "rest", REST_S, self._end_rest)
-            self._publish(name)
-
     def resize_refused(self, name: str) -> None:
         self._refused_resize.add(name)
         self._publish(name)
@@ -145,15 +125,8 @@ class Inventory:
         self._reported[name] = None
         self._report(NodeGone(name, "it stopped answering"))
 
-    def _end_rest(self, name: str) -> None:
-        del self._resting[name]
-        self._publish(name)
-
-    def _later(self, name: str, why: str, delay_s: float, action: Callable[[str], None]) -> None:
-        self._timers[name, why] = asyncio.get_running_loop().call_later(delay_s, action, name)
-
-    def _cancel(self, name: str, why: str) -> None:
-        if timer := self._timers.pop((name, why), None):
+    def _stop_countdown(self, name: str) -> None:
+        if timer := self._countdowns.pop(name, None):
             timer.cancel()
 
     def _publish(self, name: str) -> None:
@@ -187,7 +160,7 @@ class Inventory:
             gpu_model=labels.get(settings.gpu_model_label) if capacity.gpus else None,
             features=frozenset(features),
             can_suspend=resizes and name not in self._refused_resize,
-            unschedulable=self._obstacle(raw) or self._resting.get(name),
+            unschedulable=self._obstacle(raw),
         )
 
     def _whole(self, amounts: Amounts) -> Resources:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +20,26 @@ from manager.backends.protocol import Launch, Report
 RECOVERY_S = 30
 
 
+class Events:
+    """A query for events costs a scan of them all, so there is at most one a second."""
+
+    def __init__(self, api: Api, namespace: str) -> None:
+        self._api, self._path = api, f"/api/v1/namespaces/{namespace}/events"
+        self._next_at = 0.0
+
+    async def latest(self, pod_name: str) -> Json | None:
+        if time.monotonic() < self._next_at:
+            return None
+        self._next_at, about = time.monotonic() + 1, f"involvedObject.name={pod_name}"
+        try:
+            events: list[Json] = (await self._api.request("GET", self._path, fieldSelector=about))[
+                "items"
+            ]
+        except ApiError:
+            return None
+        return max(events, key=lambda event: event.get("lastTimestamp") or "", default=None)
+
+
 @dataclass(frozen=True, slots=True)
 class Cluster:
     """What all attempts share."""
@@ -27,6 +48,7 @@ class Cluster:
     settings: KubernetesSettings
     manifests: Manifests
     inventory: Inventory
+    events: Events
     report: Callable[[Report], None]
 
 
@@ -93,16 +115,6 @@ class Pods:
                 self.removed(rank)
 
         await asyncio.gather(*map(delete_one, ranks))
-
-    async def last_event(self, rank: int) -> Json:
-        """Only events tell of a slow pull or a failed mount."""
-        path = f"/api/v1/namespaces/{self._cluster.settings.namespace}/events"
-        about = f"involvedObject.name={self.path(rank).rpartition('/')[2]}"
-        try:
-            events = (await self._cluster.api.request("GET", path, fieldSelector=about))["items"]
-        except ApiError:
-            return {}
-        return max(events, key=lambda event: event.get("lastTimestamp") or "", default={})
 
     async def _refresh(self) -> bool:
         """Ask for each pod, since the watch may hang. True if the API server had been away."""

@@ -1,8 +1,10 @@
 """From an order to start, to pods that all run. Every wait on the way has a deadline."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from manager.backends.container import entry, peers
 from manager.backends.kubernetes.api import ApiError, Json, pauses, persist
@@ -10,7 +12,6 @@ from manager.backends.kubernetes.pods import Cluster, Pods
 from manager.backends.kubernetes.status import Holdup, Outcome, has_run, holdup
 from manager.backends.protocol import Cause, Launch, Waiting
 from manager.errors import RidgeError
-from manager.units import format_duration
 
 Tools = Callable[[], Awaitable[tuple[str, str] | None]]
 
@@ -81,37 +82,33 @@ class Starter:
         return None
 
     async def _await_pods(self) -> Outcome | None:
-        settings, hosts = self._cluster.settings, self._launch.hosts
         held: tuple[int, Holdup] | None = None
-        give_up_at: float | None = None
-        quiet_s: float = _QUIET_S
+        give_up_at = math.inf
+        is_slow = False
         while late := self._late():
-            seen = self._holdup()
-            wait_s = min(
-                quiet_s, self._time_left(), (give_up_at or self._deadline) - time.monotonic()
-            )
-
-            def moved(seen: object = seen) -> bool:
-                return not self._late() or self._holdup() != seen
-
-            if seen is None or seen == held:
-                if await self._pods.until(moved, max(wait_s, 0)):
-                    continue
-                quiet_s = min(2 * quiet_s, settings.stuck_timeout)
-            held = seen or await self._holdup_in_events(late[0])
-            rank, why = held
-            self._tell(why.reason)
-            now = time.monotonic()
+            in_status = self._holdup()
+            held = in_status or (await self._holdup_in_events(late[0], held) if is_slow else None)
+            rank, why = held or (late[0], Holdup("its pod is starting"))
+            if held:
+                self._tell(why.reason)
             # A pull that fails alternates between two messages, and its clock runs through both.
-            give_up_at = (give_up_at or now + settings.stuck_timeout) if why.then else None
-            if why.then and give_up_at and (why.hopeless or now >= give_up_at):
-                at_fault = hosts[rank] if why.then is Cause.LOST else None
-                return Outcome(why.then, why.reason, node_at_fault=at_fault)
-            if self._time_left() <= 0:
-                limit = format_duration(settings.start_timeout)
-                reason = f"it did not start within {limit}: {why.reason}"
-                return Outcome(Cause.LOST, reason, node_at_fault=hosts[rank])
+            now, patience_s = time.monotonic(), self._cluster.settings.stuck_timeout
+            give_up_at = min(give_up_at, now + patience_s) if why.then else math.inf
+            left_s = min(give_up_at, self._deadline) - now
+            moved = partial(self._has_moved, in_status)
+            if why.hopeless or (left_s <= 0 and not await self._pods.until(moved, 0)):
+                return self._failure(rank, why)
+            is_slow = not await self._pods.briefly(moved, min(left_s, _QUIET_S))
         return None
+
+    def _has_moved(self, before: tuple[int, Holdup] | None) -> bool:
+        return not self._late() or self._holdup() != before
+
+    def _failure(self, rank: int, why: Holdup) -> Outcome:
+        if why.then is Cause.INVALID:
+            return Outcome(Cause.INVALID, why.reason)
+        reason = f"it did not start in time: {why.reason}"
+        return Outcome(Cause.LOST, reason, node_at_fault=self._launch.hosts[rank])
 
     def _late(self) -> list[int]:
         pods = self._pods
@@ -123,9 +120,14 @@ class Starter:
                 return rank, why
         return None
 
-    async def _holdup_in_events(self, rank: int) -> tuple[int, Holdup]:
-        event = await self._pods.last_event(rank)
-        reason = f"on {self._launch.hosts[rank]}: {event.get('message', 'its pod is starting')}"
+    async def _holdup_in_events(
+        self, rank: int, before: tuple[int, Holdup] | None
+    ) -> tuple[int, Holdup] | None:
+        """Only events tell of a slow pull or a failed mount."""
+        name = self._cluster.manifests.name(self._launch.attempt, rank)
+        if (event := await self._cluster.events.latest(name)) is None:
+            return before
+        reason = f"on {self._launch.hosts[rank]}: {event.get('message')}"
         return rank, Holdup(reason, Cause.LOST if event.get("type") == "Warning" else None)
 
     async def _prepare(self) -> None:

@@ -11,14 +11,16 @@ import math
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from manager.backends.container import shell
 from manager.backends.container.entry import runs_command
 from manager.backends.kubernetes import status
-from manager.backends.kubernetes.api import persist
+from manager.backends.kubernetes.api import pauses, persist
 from manager.backends.kubernetes.channels import PodChannel
 from manager.backends.kubernetes.console import Console
+from manager.backends.kubernetes.manifests import needs_relay
 from manager.backends.kubernetes.pausing import Pauser, asks_for_no_cores
 from manager.backends.kubernetes.pods import Cluster, Pods
 from manager.backends.kubernetes.starting import Starter, Tools
@@ -48,6 +50,7 @@ class Supervisor:
         self._working = [rank for rank in self.pods.ranks if runs_command(launch, rank)]
         self._orders: asyncio.Queue[Callable[[], Awaitable[None]]] = asyncio.Queue()
         self._readers: list[asyncio.Task[None]] = []
+        self._relays: list[asyncio.Task[None]] = []
         self._stop: _Stop | None = None
         self._outcome: Outcome | None = None
 
@@ -95,7 +98,7 @@ class Supervisor:
                 await asyncio.wait(self._readers, timeout=_LAST_OUTPUT_S)
             return self.exited
         finally:
-            for task in (serving, *self._readers):
+            for task in (serving, *self._readers, *self._relays):
                 task.cancel()
             if self.console:
                 self.console.end(self.exited.exit_code if self.exited else None)
@@ -107,6 +110,8 @@ class Supervisor:
                 return
             if self._is_ending():
                 return
+            if needs_relay(self.launch):
+                self._relays = [asyncio.create_task(self._relay(rank)) for rank in self.pods.ranks]
             if self.console:
                 await self._attach(self.console)
         except Exception as error:
@@ -127,8 +132,6 @@ class Supervisor:
 
     def _report_start(self) -> None:
         self.started = True
-        for host in self.launch.hosts:
-            self._cluster.inventory.launch_worked(host)
         self._cluster.report(Started(self.launch.attempt))
 
     async def _attach(self, console: Console) -> None:
@@ -161,6 +164,14 @@ class Supervisor:
             if not self.started:  # the line that the entry waits for; a terminal does not echo ^D
                 await channel.write(b"\x04" if channel.terminal else b"\n")
             self._readers.append(asyncio.create_task(read(rank, channel)))
+
+    async def _relay(self, rank: int) -> None:
+        target = Path(self.launch.variables["RIDGE_URL"].removeprefix("unix://"))
+        for pause in pauses():
+            with contextlib.suppress(RidgeError):
+                await self.pods.shell(rank).relay(target)
+            if await self.pods.briefly(partial(self._has_stopped, rank), pause):
+                return
 
     def _has_stopped(self, rank: int) -> bool:
         return rank in self.pods.gone or not status.is_running(self.pods.latest[rank])
@@ -246,8 +257,6 @@ class Supervisor:
     def _summary(self) -> Exited:
         latest = self.pods.latest
         outcome = self._outcome or status.own_outcome(latest.get(0, {}))
-        if outcome.node_at_fault:
-            self._cluster.inventory.launch_failed(outcome.node_at_fault, outcome.reason)
         ran = outcome.cause in (Cause.EXITED, Cause.OUT_OF_MEMORY) and self._outcome is not None
         if ran and not self.started:  # it was over before it was ever seen running
             self._report_start()
@@ -260,6 +269,7 @@ class Supervisor:
             exit_code=outcome.exit_code,
             reason=outcome.reason,
             at=outcome.at,
+            node=outcome.node_at_fault,
             cpu_s=sum(cpu) if cpu else None,
             peak_memory_mib=max(peaks, default=None),
         )

@@ -1,0 +1,176 @@
+"""Placing jobs on many nodes, against a bare script that creates the same pods.
+
+    tests/tools/cluster.sh run .venv/bin/python -m benchmarks.pods [--short]
+
+The API server and kube-scheduler are real. The nodes have no kubelet, so this script renews their
+leases and marks pods as running. Use a cluster that nothing else needs.
+"""
+
+import argparse
+import asyncio
+import os
+import statistics
+import time
+from datetime import UTC, datetime
+
+import aiohttp
+import uvloop
+
+from manager.backends.kubernetes.api import Api, persist
+from manager.home import socket_path
+from tests.cluster import KUBECONFIG, Cluster
+from tests.manager.backends.kubernetes.gateway import Gateway
+
+MARK = "ridgeline/benchmark"
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+SETTINGS = {"node_selector": {MARK: "yes"}, "tolerations": [MARK]}
+CLIENTS = 16
+
+
+def now():
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+async def add_node(api, name):
+    size = {"cpu": "64", "memory": "256Gi", "pods": "110"}
+    node = {
+        "metadata": {"name": name, "labels": {MARK: "yes"}},
+        "spec": {"taints": [{"key": MARK, "effect": "NoSchedule"}]},
+        "status": {"allocatable": size, "conditions": [{"type": "Ready", "status": "True"}]},
+    }
+    made = await api.request("POST", "/api/v1/nodes", node)
+    owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": made["metadata"]["uid"]}
+    lease = {"metadata": {"name": name, "ownerReferences": [owner]}, "spec": {"renewTime": now()}}
+    await api.request("POST", LEASES, lease)
+
+
+async def renew_leases(names):
+    api = await Api.connect()  # its own, so that it never waits behind the measured requests
+    try:
+        while True:
+            await asyncio.sleep(20)
+            patch = {"spec": {"renewTime": now()}}
+            await asyncio.gather(*(api.request("PATCH", f"{LEASES}/{n}", patch) for n in names))
+    finally:
+        await api.close()
+
+
+async def until(probe):
+    while not await probe():
+        await asyncio.sleep(0.1)
+
+
+def pods_of(cluster):
+    return f"/api/v1/namespaces/{cluster.namespace}/pods"
+
+
+async def count(api, cluster):
+    page = await api.request("GET", pods_of(cluster), limit=1)
+    return len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
+
+
+async def clear(api, cluster):
+    while await count(api, cluster):
+        await persist(
+            lambda: api.request("DELETE", pods_of(cluster), gracePeriodSeconds=0, limit=200)
+        )
+
+
+async def submit(manager, jobs):
+    request, numbers = {"command": ["true"], "directory": str(manager.work)}, iter(range(jobs))
+    connector = aiohttp.UnixConnector(str(socket_path(manager.home)))
+
+    async def client(session):
+        for _ in numbers:
+            async with session.post("http://ridge/api/v1/jobs", json=request) as answer:
+                await answer.read()
+
+    async with aiohttp.ClientSession(connector=connector, raise_for_status=True) as session:
+        await asyncio.gather(*(client(session) for _ in range(CLIENTS)))
+
+
+async def seconds_to_pods(api, cluster, jobs, work):
+    async def all_exist():
+        return await count(api, cluster) >= jobs
+
+    began = time.monotonic()
+    await work
+    await until(all_exist)
+    return time.monotonic() - began
+
+
+def as_asked(pod):
+    """A stored pod, as it can be asked for again."""
+    metadata = {key: pod["metadata"][key] for key in ("name", "labels", "annotations")}
+    spec = {key: value for key, value in pod["spec"].items() if key != "nodeName"}
+    return {"metadata": metadata, "spec": spec}
+
+
+async def idle_bytes(api, cluster, manager, pods, seconds):
+    """What a manager with all these jobs running sends to the API server while nothing happens."""
+    running = {"name": "job", "image": "x", "imageID": "", "state": {"running": {}}}
+    status = {"status": {"phase": "Running", "containerStatuses": [running]}}
+    paths = [f"{pods_of(cluster)}/{pod['metadata']['name']}/status" for pod in pods]
+    await asyncio.gather(*(api.request("PATCH", path, status) for path in paths))
+
+    async def all_run():
+        return sum(queue["running"] for queue in manager.get("/status")["queues"]) == len(pods)
+
+    with await asyncio.to_thread(Gateway, cluster) as gateway:
+        manager.env["KUBECONFIG"] = str(gateway.kubeconfig)
+        await asyncio.to_thread(manager.start)
+        try:
+            await until(all_run)
+            await asyncio.sleep(3)
+            before = gateway.bytes_sent
+            await asyncio.sleep(seconds)
+            return gateway.bytes_sent - before
+        finally:
+            manager.kill()
+
+
+async def one_round(api, nodes, jobs, idle_s):
+    with Cluster() as cluster:
+        manager = await asyncio.to_thread(cluster.manager(**SETTINGS).start)
+
+        async def all_ready():
+            return [node["state"] for node in manager.get("/nodes")] == ["idle"] * nodes
+
+        try:
+            await until(all_ready)
+            ours_s = await seconds_to_pods(api, cluster, jobs, submit(manager, jobs))
+            manager.kill()
+            pods = (await api.request("GET", pods_of(cluster)))["items"]
+            sent = await idle_bytes(api, cluster, manager, pods, idle_s) if idle_s else None
+            await clear(api, cluster)
+            posts = [api.request("POST", pods_of(cluster), as_asked(pod)) for pod in pods]
+            bare_s = await seconds_to_pods(api, cluster, jobs, asyncio.gather(*posts))
+        finally:
+            manager.kill()
+            await clear(api, cluster)
+    print(
+        f"Ridgeline {jobs / ours_s:.0f} jobs/s, bare script {jobs / bare_s:.0f} pods/s", flush=True
+    )
+    if idle_s:
+        print(f"Idle for {idle_s} s with {jobs} jobs running: {sent} bytes sent to the API server")
+    return bare_s / ours_s
+
+
+async def main(nodes, jobs, rounds, idle_s):
+    os.environ["KUBECONFIG"] = KUBECONFIG
+    api, names = await Api.connect(), [f"pretend-{number}" for number in range(nodes)]
+    try:
+        await asyncio.gather(*(add_node(api, name) for name in names))
+        leases = asyncio.create_task(renew_leases(names))
+        ratios = [await one_round(api, nodes, jobs, 0 if n else idle_s) for n in range(rounds)]
+        leases.cancel()
+    finally:
+        await persist(lambda: api.request("DELETE", "/api/v1/nodes", labelSelector=MARK))
+        await api.close()
+    print(f"{nodes} nodes, {jobs} jobs: {statistics.median(ratios):.0%} of the bare script's rate")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--short", action="store_true", help="50 nodes, 300 jobs, one round")
+    uvloop.run(main(50, 300, 1, 10) if parser.parse_args().short else main(500, 2000, 3, 60))

@@ -1,0 +1,69 @@
+{{- $settings := .Values.config.kubernetes }}
+{{- $claims := $settings.claims | default dict }}
+{{- if .Values.jobs.createNamespace }}
+{{- $needsHost := or $settings.host_network $settings.memlock }}
+{{- range concat ($settings.shared_paths | default list) ($settings.software_paths | default list) (compact (list $settings.tools)) }}
+{{- $needsHost = or $needsHost (not (hasKey $claims .)) }}
+{{- end }}
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ include "ridgeline.jobNamespace" . }}
+  # Uninstalling must not take running jobs, or the claims of shared storage, with it.
+  annotations: {helm.sh/resource-policy: keep}
+  labels:
+    pod-security.kubernetes.io/enforce: {{ if $needsHost }}privileged{{ else }}baseline{{ end }}
+    {{- include "ridgeline.labels" . | nindent 4 }}
+{{- end }}
+{{- if .Values.jobs.isolate }}
+---
+# For a job of several pods, the manager adds a policy that lets them reach each other.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ .Release.Name }}-jobs
+  namespace: {{ include "ridgeline.jobNamespace" . }}
+  labels: {{- include "ridgeline.labels" . | nindent 4 }}
+spec:
+  podSelector:
+    matchExpressions:
+      - {key: ridgeline/instance, operator: Exists}
+  policyTypes: [Ingress]
+{{- end }}
+{{- with $settings.tools }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: {{ $.Release.Name }}-tools
+  namespace: {{ include "ridgeline.jobNamespace" $ }}
+  labels: {{- include "ridgeline.labels" $ | nindent 4 }}
+  annotations:
+    helm.sh/hook: post-install,pre-upgrade
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+spec:
+  backoffLimit: 1
+  template:
+    spec:
+      restartPolicy: Never
+      automountServiceAccountToken: false
+      securityContext: {runAsUser: {{ int $.Values.toolsUser }}}
+      nodeSelector: {{ toJson ($settings.node_selector | default dict) }}
+      imagePullSecrets:
+        {{- range $settings.pull_secrets }}
+        - name: {{ . }}
+        {{- end }}
+      containers:
+        - name: install
+          image: {{ include "ridgeline.image" $ }}
+          command: [ridge, cluster, tools, /tools]
+          volumeMounts:
+            - {name: tools, mountPath: /tools}
+      volumes:
+        - name: tools
+          {{- if hasKey $claims . }}
+          persistentVolumeClaim: {claimName: {{ get $claims . }}}
+          {{- else }}
+          hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}
+          {{- end }}
+{{- end }}

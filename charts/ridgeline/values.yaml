@@ -1,0 +1,63 @@
+# The manager's image, built from the Dockerfile at the top of the repository.
+image: ""
+imagePullSecrets: []
+
+# The tables of config.toml. The chart fills in `backend`, `[server]`, and the namespace of jobs.
+config:
+  kubernetes: {}
+  #  image: registry.example/hpc-base:1
+  #  shared_paths: [/home]
+  #  claims: {/home: homes}     # a path with no claim is a hostPath
+  #  tools: /apps/ridgeline     # the chart installs `ridge` and Slurm's commands for jobs there
+
+jobs:
+  # The default is <release>-jobs. Give jobs a namespace of their own: the manager may enter any
+  # pod in it.
+  namespace: ""
+  createNamespace: true
+  # Let nothing connect to a job but its own pods. This needs a network plugin with policies.
+  isolate: true
+
+# Without an `access` table in `config`, jobs run as this user too.
+runAsUser: 1000
+# The user who may write to `config.kubernetes.tools`.
+toolsUser: 0
+
+# For SQLite. With PostgreSQL the manager needs no volume.
+storage:
+  size: 10Gi
+  storageClass: ""
+  existingClaim: ""
+  # Instead of a claim. It must belong to runAsUser, on a node that `nodeSelector` picks.
+  hostPath: ""
+
+postgresql:
+  # A Secret whose key `url` names a database of your own, as postgresql://user:password@host/name.
+  urlSecret: ""
+  # Or run a single PostgreSQL pod, on a claim as described under `storage`.
+  enabled: false
+  image: postgres:17
+
+# A second replica stands by. It needs PostgreSQL.
+replicas: 1
+
+service:
+  type: ClusterIP
+  port: 8420
+  nodePort: null
+  clusterIP: ""
+
+ingress:
+  enabled: false
+  host: ""
+  className: ""
+  tlsSecret: ""
+  annotations: {}
+
+# Each is mounted at /etc/ridgeline/secrets/<name>, for LDAP, mail and Docker credentials.
+secrets: []
+
+resources:
+  requests: {cpu: 100m, memory: 512Mi}
+nodeSelector: {}
+tolerations: []

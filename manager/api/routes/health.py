@@ -1,0 +1,32 @@
+"""For Kubernetes' probes and for Prometheus. These need no token."""
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from manager.api.context import Service
+from manager.errors import Unavailable
+from manager.metrics import Metrics
+
+root_router = APIRouter(tags=["manager"], default_response_class=PlainTextResponse)
+
+
+@root_router.get("/healthz")
+async def check_health() -> str:
+    """The manager answers. A restart would mend no fault of the database or the cluster."""
+    return "ok"
+
+
+@root_router.get("/readyz")
+async def check_readiness(manager: Service) -> str:
+    """The manager leads, and can store a job. It takes jobs while the cluster is away, too."""
+    if manager.stopping.is_set():
+        raise Unavailable("the manager is stopping.")
+    manager.scheduler.wake_at()  # there is no scheduler to ask while the database is away
+    return "ok"
+
+
+@root_router.get("/metrics")
+async def get_metrics(manager: Service) -> Response:
+    text = generate_latest(manager.extension(Metrics).registry)
+    return Response(text, media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,52 @@
+"""What a job in a container keeps of its submitter's environment."""
+
+import subprocess
+
+from manager.account import Account
+from manager.backends.container.entry import passwd_text, setup_text
+from manager.backends.container.environment import is_under, job_environment
+from manager.backends.protocol import Attempt, Launch
+
+ADA = Account("ada", 1500, 100, "/home/ada")
+
+
+def launch(**changes):
+    usual = {"hosts": ("n1",), "cpus": 4, "memory_mib": 512, "command": ["true"]}
+    return Launch(attempt=Attempt(7, 1), name="x", account=ADA, directory="/", **usual | changes)
+
+
+def in_the_job(job, script, **of_the_image):
+    setup = setup_text(job, 0, job_environment(job, 0, ["/home"], {}))
+    done = subprocess.run(["/bin/sh", "-c", setup + script], env=of_the_image, capture_output=True)
+    return done.stdout.decode()
+
+
+def test_search_paths_keep_their_shared_folders_in_front_of_the_images():
+    job = launch(environment={"PATH": "/home/ada/venv/bin:/snap/bin", "CPATH": "/usr/include"})
+    assert in_the_job(job, 'echo "$PATH|$CPATH"', PATH="/bin") == "/home/ada/venv/bin:/bin|\n"
+
+
+def test_what_describes_the_submitting_host_stays_behind():
+    theirs = {"DISPLAY": ":0", "JAVA_HOME": "/usr/jvm", "VIRTUAL_ENV": "/home/ada/venv", "A": "b"}
+    kept = job_environment(launch(environment=theirs), 0, ["/home"], {})
+    assert kept.keys() & theirs.keys() == {"VIRTUAL_ENV", "A"}
+
+
+def test_users_text_stays_text():
+    odd = "'; echo no #\n$(echo no) `echo no` \\"
+    job = launch(environment={"ODD": odd, "no name; echo no": "x"}, command=[odd])
+    assert in_the_job(job, 'printf %s "$ODD" "$@"') == odd * 2
+    assert passwd_text(Account("a", 5, 5, "/x\nroot::0:0")).startswith("a:*:5:5::/x_root__0_0:")
+
+
+def test_job_submitted_from_a_gang_has_no_peers_of_the_gangs():
+    parent = job_environment(launch(hosts=("a", "b"), run_on="all"), 1, [], {})
+    assert (parent["MASTER_ADDR"], parent["RANK"], parent["PET_NNODES"]) == ("a", "1", "2")
+    child = job_environment(launch(environment=parent), 0, [], {})
+    assert child == job_environment(launch(), 0, [], {})
+
+
+def test_path_cannot_climb_out_of_shared_storage():
+    assert is_under("/home/ada/../bob", ["/home"])
+    assert not is_under("/home/../etc", ["/home"])
+    assert not is_under("/homeless", ["/home"])

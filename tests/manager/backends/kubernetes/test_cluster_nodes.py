@@ -1,0 +1,101 @@
+"""GPU nodes, other people's pods and the watch, against the real API server."""
+
+import asyncio
+import json
+
+import pytest
+
+from cli.deployment import Deployment
+from manager.backends.kubernetes import mirror
+from manager.backends.kubernetes.api import Api
+from tests.cluster import BUSYBOX, KUBECONFIG
+from tests.harness import PATIENCE_S, eventually
+from tests.manager.backends.kubernetes.gateway import Gateway
+
+pytestmark = pytest.mark.cluster
+
+
+@pytest.fixture(scope="module")
+def manager(kubernetes):
+    with kubernetes.manager(pin_cores=True) as manager:
+        yield manager
+
+
+def node(manager, name):
+    return next((found for found in manager.get("/nodes") if found["name"] == name), {})
+
+
+def test_gpu_jobs_find_their_model_and_cpu_jobs_keep_away(manager, kubernetes):
+    deployment = Deployment(KUBECONFIG)
+    plain, *_, gpu = deployment.workers()
+    deployment.pretend_gpus(gpu, "NVIDIA-A100-SXM4-80GB")
+    kubernetes.kubectl("label", "node", gpu, "feature.ridgeline/nvlink=yes")
+    try:
+        eventually(lambda: node(manager, gpu)["gpus"] == 4, "the GPUs")
+        wanted = ["--gpus", "a100:2", "--constraint", "nvlink"]
+        job = manager.ridge("submit", *wanted, "--", "sleep", "600").stdout.strip()
+        assert manager.until(job, "running")["hosts"] == [gpu]
+        limits = kubernetes.pods(job)[0]["spec"]["containers"][0]["resources"]["limits"]
+        assert limits["nvidia.com/gpu"] == "2"
+        assert manager.until(manager.submit("true", hosts=[plain, gpu]))["hosts"] == [plain]
+        assert "A100" in manager.ridge("submit", "--gpus", "h100:1", "--", "true").stderr
+    finally:
+        manager.clear()
+        kubernetes.kubectl(
+            "label", "node", gpu, "feature.ridgeline/nvlink-", "nvidia.com/gpu.product-"
+        )
+        gone = {"nvidia.com/gpu": None}
+        patch = json.dumps({"status": {"capacity": gone, "allocatable": gone}})
+        kubernetes.kubectl("patch", "node", gpu, "--subresource=status", "-p", patch)
+
+
+def test_job_waits_for_a_pod_that_is_not_ours(manager, kubernetes):
+    host = next(found for found in manager.get("/nodes") if found["state"] != "drained")
+    memory = {"requests": {"memory": f"{host['memory_mib'] // 2}Mi"}}
+    container = {"name": "c", "image": BUSYBOX, "command": ["sleep", "600"], "resources": memory}
+    spec = json.dumps({"spec": {"nodeName": host["name"], "containers": [container]}})
+    kubernetes.kubectl("run", "theirs", "--image", BUSYBOX, "--overrides", spec)
+    kubernetes.kubectl("wait", "--for=condition=Ready", "pod/theirs", f"--timeout={PATIENCE_S}s")
+    job = manager.submit("true", hosts=[host["name"]], memory_mib=host["memory_mib"] // 2 + 100)
+    assert manager.job(job)["state"] == "pending"
+    kubernetes.kubectl("delete", "pod", "theirs", "--now")
+    assert manager.until(job)["state"] == "completed"
+
+
+def test_where_pods_cannot_be_resized_a_longtime_job_restarts_instead(manager, kubernetes):
+    assert "pinned cores" in manager.ridge("status").stdout
+    host = next(found for found in manager.get("/nodes") if found["state"] != "drained")
+    whole = {"hosts": [host["name"]], "cpus": host["cpus"]}
+    long = manager.submit("sleep 600", queue="longtime", **whole)
+    manager.until(long, "running")
+    assert kubernetes.pods(long)[0]["status"]["qosClass"] == "Guaranteed"
+    assert manager.until(manager.submit("true", **whole))["state"] == "completed"
+    manager.until(long, "running", restarts=1)
+    manager.clear()
+
+
+def test_watch_that_hangs_or_is_too_old_ends_in_a_relist(kubernetes, monkeypatch):
+    monkeypatch.setattr(mirror, "SILENCE_S", 2)
+    for name in ("missed-in-silence", "missed-long-ago"):
+        kubernetes.kubectl("create", "configmap", name)
+
+    async def follow(gateway):
+        api, gone = await Api.connect(), asyncio.Queue()
+        path = f"/api/v1/namespaces/{kubernetes.namespace}/configmaps"
+        maps = mirror.Mirror(api, path, lambda _: None, gone.put_nowait)
+        await maps.relist()
+        kubernetes.kubectl("delete", "configmap", "missed-long-ago")
+        maps._version = "1"  # the API server answers 410 Gone
+        following = asyncio.create_task(maps.follow())
+        names = [(await gone.get())["metadata"]["name"]]
+        gateway.lose_packets()
+        kubernetes.kubectl("delete", "configmap", "missed-in-silence")
+        names.append((await gone.get())["metadata"]["name"])
+        following.cancel()
+        await api.close()
+        return names
+
+    with Gateway(kubernetes) as gateway:
+        monkeypatch.setenv("KUBECONFIG", str(gateway.kubeconfig))
+        names = asyncio.run(asyncio.wait_for(follow(gateway), PATIENCE_S))
+    assert names == ["missed-long-ago", "missed-in-silence"]

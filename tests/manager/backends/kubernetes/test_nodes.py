@@ -1,0 +1,115 @@
+"""How nodes, and the pods of others on them, look to the scheduler."""
+
+import asyncio
+
+import pytest
+
+from manager.backends.kubernetes.nodes import Inventory, requested
+from manager.backends.kubernetes.settings import KubernetesSettings
+from manager.backends.protocol import NodeGone
+from queues import Resources
+
+
+def node(ready=True, labels=None, version="v1.34.3", spec=None, **allocatable):
+    return {
+        "metadata": {"name": "n", "labels": labels or {}},
+        "spec": spec or {},
+        "status": {
+            "allocatable": {"cpu": "7910m", "memory": "16Gi"} | allocatable,
+            "conditions": [{"type": "Ready", "status": "True" if ready else "Unknown"}],
+            "nodeInfo": {"kubeletVersion": version},
+        },
+    }
+
+
+def container(cpu, **more):
+    return {"name": "c", "resources": {"requests": {"cpu": cpu, "memory": "1Gi"}}} | more
+
+
+def pod(cpu, owner="ReplicaSet", phase="Running", **spec):
+    return {
+        "metadata": {"uid": owner, "ownerReferences": [{"kind": owner}]},
+        "spec": {"nodeName": "n", "containers": [container(cpu)]} | spec,
+        "status": {"phase": phase},
+    }
+
+
+def inventory(**settings):
+    reports = []
+    result = Inventory(KubernetesSettings(**settings), reports.append)
+    result.can_resize = True
+    return result, reports
+
+
+def seen(raw, **settings):
+    nodes, reports = inventory(**settings)
+    nodes.node_changed(raw)
+    return reports[-1].node
+
+
+def test_gpus_models_groups_and_other_resources_come_from_the_node():
+    labels = {
+        "nvidia.com/gpu.product": "A100",
+        "ridgeline/group": "old",
+        "feature.ridgeline/ib": "",
+    }
+    found = seen(node(labels=labels, **{"nvidia.com/gpu": "4", "rdma/hca": "1k"}))
+    assert found.capacity == Resources(7, 16384, 4, (("rdma/hca", 1000),))
+    assert (found.gpu_model, found.features) == ("A100", {"old", "ib"})
+
+
+def test_daemons_lessen_capacity_and_other_pods_are_in_the_way_until_they_end():
+    nodes, reports = inventory()
+    nodes.node_changed(node())
+    nodes.tenant_changed(pod("1", owner="DaemonSet"))
+    nodes.tenant_changed(pod("950m"))
+    assert reports[-1].node.capacity == Resources(6, 15360)
+    assert reports[-1].node.foreign == Resources(1, 1024)
+    nodes.tenant_changed(pod("950m", phase="Succeeded"))
+    assert reports[-1].node.foreign == Resources()
+
+
+def test_pod_counts_as_it_does_for_kube_scheduler():
+    sidecar, setup = container("1", restartPolicy="Always"), container("3")
+    assert requested(pod("1", initContainers=[sidecar, setup]))["cpu"] == 4000
+    assert (
+        requested(pod("5", initContainers=[sidecar, setup], overhead={"cpu": "1m"}))["cpu"] == 6001
+    )
+
+
+@pytest.mark.parametrize(
+    ("spec", "obstacle"),
+    [
+        ({"unschedulable": True}, "cordoned"),
+        ({"taints": [{"key": "repair", "effect": "NoSchedule"}]}, "tainted with repair"),
+        ({"taints": [{"key": "repair", "effect": "PreferNoSchedule"}]}, None),
+        ({"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]}, None),
+        ({"taints": [{"key": "batch", "effect": "NoExecute"}]}, None),
+    ],
+)
+def test_cordons_and_taints_close_a_node(spec, obstacle):
+    assert seen(node(spec=spec), tolerations=["batch"]).unschedulable == obstacle
+
+
+def test_old_kubelet_cannot_suspend():
+    assert seen(node(version="v1.33.0-eks")).can_suspend
+    assert not seen(node(version="v1.32.9")).can_suspend
+
+
+def test_heartbeats_are_no_news():
+    nodes, reports = inventory()
+    nodes.node_changed(node())
+    nodes.node_changed(node())
+    assert len(reports) == 1
+
+
+def test_node_is_lost_only_if_it_stays_unready_and_may_come_back():
+    async def happen():
+        nodes, reports = inventory(node_timeout=0)
+        for states in ([True, False, True], [False], [False], [True]):
+            for ready in states:
+                nodes.node_changed(node(ready))
+            await asyncio.sleep(0.01)
+        return ["lost" if isinstance(r, NodeGone) else r.node.unschedulable for r in reports]
+
+    assert asyncio.run(happen()) == [None, "not ready", None, "not ready", "lost", None]
