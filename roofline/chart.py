@@ -89,7 +89,7 @@ def _figure(profile: Profile, title: str) -> Figure:
     ceilings = profile.ceilings or Ceilings({}, {})
     # Integer loops have another unit and another roof, so they get a panel of their own.
     kinds = sorted({point.loop.is_integer for point in points}) or [False]
-    height = 4.3 + 0.2 * len(points)
+    height = 4.3 + 0.2 * math.ceil(len(points) / len(kinds))
     figure = Figure(figsize=(6.8 if len(kinds) == 1 else 10, height), layout="constrained")
     for axes, integer in zip(figure.subplots(1, len(kinds), squeeze=False)[0], kinds, strict=True):
         own = [point for point in points if point.loop.is_integer == integer]
@@ -105,7 +105,7 @@ def _figure(profile: Profile, title: str) -> Figure:
     heading = "\n".join(filter(None, [_short(title) + score, _short(profile.hardware, 80)]))
     figure.suptitle(heading, fontsize=10, parse_math=False)
     if points:
-        _legend(figure, points)
+        _legend(figure, points, columns=len(kinds))
     return figure
 
 
@@ -176,7 +176,7 @@ def _label(axes: Axes, text: str, at: tuple[float, float], under: bool, **style:
     axes.text(at[0], at[1] * (0.95 if under else 1.03), text, place | style)
 
 
-def _legend(figure: Figure, points: list[_Point]) -> None:
+def _legend(figure: Figure, points: list[_Point], columns: int) -> None:
     from matplotlib.lines import Line2D
 
     marks = [Line2D([], [], marker="o", ls="", c=_COLOURS[point.number - 1]) for point in points]
@@ -185,7 +185,9 @@ def _legend(figure: Figure, points: list[_Point]) -> None:
         + (f", bound by {loop.ceiling}" if loop.ceiling else "")
         for number, loop, _, _ in points
     ]
-    legend = figure.legend(marks, labels, loc="outside lower left", frameon=False, fontsize=8)
+    legend = figure.legend(
+        marks, labels, loc="outside lower left", ncols=columns, frameon=False, fontsize=8
+    )
     for text in legend.get_texts():
         text.set_parse_math(False)
 

@@ -36,7 +36,8 @@ for word; do
     fi
     case $word in */*) ;; *)
         for folder in $search; do
-            if [ -f "$folder/$word" ] && [ -x "$folder/$word" ]; then digest "$folder/$word"; break; fi
+            path=$folder/$word
+            if [ -f "$path" ] && [ -x "$path" ]; then digest "$path"; break; fi
         done ;;
     esac
     echo

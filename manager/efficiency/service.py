@@ -120,7 +120,7 @@ class Efficiency(Extension):
     async def import_profile(
         self, request: JobRequest, account: Account, profile: Profile
     ) -> Profile:
-        """Score it by the administrator's ceilings if there are any, else by those that it holds."""
+        """Score it by the administrator's ceilings if there are any, else by its own."""
         hardware = self.library.given(profile.hardware)
         if hardware is None and profile.method == "nsight" and not profile.hardware:
             hardware = self.library.given_gpu(request.gpu_model or "")

@@ -148,7 +148,8 @@ def _repeated(program: Program, first: Timing, deadline: float) -> Timing:
     spent = [s for run in runs if (s := sum(run.cpu_s.values())) > usual_s / 2]
     scale = min(spent) / pooled.total() if spent else 0
     cpu_s = {spot: seconds * scale for spot, seconds in pooled.items()}
-    return Timing(min(run.seconds for run in runs), cpu_s, sum(run.samples for run in runs), 0)
+    seconds, samples = min(run.seconds for run in runs), sum(run.samples for run in runs)
+    return replace(first, seconds=seconds, cpu_s=cpu_s, samples=samples)
 
 
 def _milestone(counts: Counts, binaries: Binaries) -> Milestone | None:
@@ -205,6 +206,11 @@ def _notes(
         f"{PurePath(path).name} is stripped, so its loops are named by address. Build it with -g."
         for path in sorted(nameless)
     ]
+    if whole.by_interruption:
+        notes.append(
+            "Perf events are forbidden here, so threads were timed by interrupting them. On a busy "
+            "machine that gives too little time to loops that run in short bursts."
+        )
     if processor.vector_bits == 512:
         notes.append("Valgrind cannot run AVX-512, so libraries and peaks were held to AVX2.")
     if (kernel := whole.cpu_s.get(SYSTEM, 0)) > max(1.0, sum(whole.cpu_s.values()) / 4):

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import PurePath
 
 from roofline.measure.binary import Binaries, short_name
@@ -24,14 +23,12 @@ class Region:
     binary: str
     name: str | None
     addresses: list[int]
+    file: str | None = None
+    line: int | None = None
 
-    @cached_property
+    @property
     def title(self) -> str:
-        return (
-            short_name(self.name)
-            if self.name
-            else f"{PurePath(self.binary).name}+{self.addresses[0]:#x}"
-        )
+        return self.name or f"{PurePath(self.binary).name}+{self.addresses[0]:#x}"
 
 
 class Code:
@@ -43,6 +40,7 @@ class Code:
         for (binary, address), count in places.items():
             self._functions[binary, count.function].append(address)
         self._regions: dict[Place, Region] = {}
+        self._by_source: dict[Hashable, Region] = {}
         self._uncounted: dict[Hashable, Region] = {}
 
     def total(self) -> Loop:
@@ -61,14 +59,7 @@ class Code:
         places = [(region.binary, address) for address in region.addresses]
         if places[0] not in self._places:
             return Loop(function=region.title, counted=False)
-        busiest = max(self._places[place].runs for place in places)
-        body = [self._places[p] for p in places if self._places[p].runs * 2 >= busiest]
-        # The jump back is the loop's own, where the rest of it may have been inlined.
-        file = body[-1].file
-        line = min(
-            (count.line for count in body if count.file == file and count.line), default=None
-        )
-        return self._add_up(Loop(function=region.title, file=file, line=line), places)
+        return self._add_up(Loop(function=region.title, file=region.file, line=region.line), places)
 
     def inner_traffic(self, region: Region, other: Mapping[Place, Count]) -> int | None:
         """The bytes that missed the first cache of another run, scaled to this run's work."""
@@ -102,7 +93,7 @@ class Code:
     def _region(self, path: str, address: int) -> Region:
         if (path, address) not in self._places:
             binary = self._binaries[path]
-            name = (binary and binary.function(address)) or PurePath(path).name
+            name = short_name((binary and binary.function(address)) or PurePath(path).name)
             return self._uncounted.setdefault((path, name), Region(path, name, [address]))
         if (path, address) not in self._regions:
             self._split(path, self._places[path, address].function)
@@ -124,6 +115,19 @@ class Code:
                 spans.append((first, last))
         groups = [addresses[first : last + 1] for first, last in spans]
         rest = sorted(set(addresses).difference(*groups))
-        name = None if function.startswith(("0x", "(below main)")) else function
-        for group in [*groups, rest]:
-            self._regions |= dict.fromkeys(((path, a) for a in group), Region(path, name, group))
+        name = None if function.startswith(("0x", "(below main)")) else short_name(function)
+        for group in filter(None, [*groups, rest]):
+            file, line = self._source(path, group)
+            region = Region(path, name, [], file, line)
+            if line:  # a compiler makes several copies of one loop, and of one function
+                region = self._by_source.setdefault((path, name, file, line, group is rest), region)
+            region.addresses += group
+            self._regions |= dict.fromkeys(((path, address) for address in group), region)
+
+    def _source(self, path: str, addresses: list[int]) -> tuple[str | None, int | None]:
+        counts = [self._places[path, address] for address in addresses]
+        busiest = max(count.runs for count in counts)
+        body = [count for count in counts if count.runs * 2 >= busiest]
+        # The jump back is the loop's own, where the rest of it may have been inlined.
+        file = body[-1].file
+        return file, min((c.line for c in body if c.file == file and c.line), default=None)

@@ -1,8 +1,8 @@
-"""Where a program spends its CPU time at full speed, found by interrupting its threads.
+"""Where a program spends its CPU time at full speed.
 
-This uses ptrace, which containers and stock kernels allow on one's own children where they forbid
-perf. A sample weighs as much as the CPU time that its thread has had since the last one, so other
-work on the machine does not change the result.
+ptrace follows its threads and children. The kernel samples each of them where it may. Containers
+mostly forbid that but allow ptrace, so there we interrupt the threads ourselves, and a sample
+weighs as much as the CPU time that its thread has had since the last one.
 """
 
 import ctypes
@@ -12,12 +12,13 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from roofline.errors import RooflineError
 from roofline.measure.program import Program
+from roofline.measure.ticker import PERIOD_S, Ticker
 
 Spot = tuple[str, int]
 """A binary's path, and an offset in it."""
@@ -52,6 +53,7 @@ class Timing:
     seconds: float = 0
     cpu_s: dict[Spot, float] = field(default_factory=lambda: defaultdict(float))
     samples: int = 0
+    by_interruption: bool = False
     exit_code: int | None = None
     """None if the time ran out."""
     at_milestone: "Timing | None" = None
@@ -66,7 +68,9 @@ class _Mapping(NamedTuple):
 
 @dataclass
 class _Thread:
+    ticker: Ticker | None
     cpu_s: float = 0
+    """How much of its time is accounted for."""
     resumed_at: float = 0
     due_at: float = 0
     breakpoint: int | None = None
@@ -116,13 +120,12 @@ class _Tracer:
                 "this system does not let us time a child process. Allow ptrace "
                 "(kernel.yama.ptrace_scope at most 1), and run under no debugger."
             )
-        self._threads[process.pid] = _Thread(_cpu_time(process.pid))
+        self._threads[process.pid] = _Thread(Ticker.open(process.pid), _cpu_time(process.pid))
         os.kill(process.pid, signal.SIGCONT)
         self._start = time.monotonic()
         process.returncode = self._follow(process.pid)
         timing = self._snapshot()
         timing.exit_code = None if self._killed else process.returncode
-        timing.at_milestone = self._timing.at_milestone
         return timing
 
     def _follow(self, first: int) -> int:
@@ -132,7 +135,7 @@ class _Tracer:
             tid, status = os.waitpid(-1, _ALL_CHILDREN_OF_THIS_THREAD | patience)
             if not tid:
                 time.sleep(self._pause())
-                self._interrupt_running()
+                self._sample_all()
             elif os.WIFSTOPPED(status):
                 self._stopped(tid, os.WSTOPSIG(status), status >> 16)
             else:
@@ -148,23 +151,28 @@ class _Tracer:
         even = (time.monotonic() - self._start) / _SAMPLES_PER_RUN
         return min(max(even, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
 
-    def _interrupt_running(self) -> None:
+    def _sample_all(self) -> None:
         if self._killed:
             self.kill()
         now = time.monotonic()
         for tid, thread in self._threads.items():
+            if thread.ticker:
+                self._take_ticks(tid, thread)
             # A thread that sleeps is left alone: some system calls would fail with EINTR.
-            if now >= thread.due_at and _is_running(tid) and _ptrace(_INTERRUPT, tid):
+            elif now >= thread.due_at and _is_running(tid) and _ptrace(_INTERRUPT, tid):
                 self._interrupted.add(tid)
 
     def _stopped(self, tid: int, number: int, event: int) -> None:
-        thread = self._threads.setdefault(tid, _Thread())
+        if tid not in self._threads:
+            self._threads[tid] = _Thread(Ticker.open(tid))
+        thread = self._threads[tid]
+        self._take_ticks(tid, thread)
         registers = _Registers()
         _ptrace(_GETREGS, tid, data=ctypes.addressof(registers))
         if event == _EVENT_EXEC:
             thread.mappings, thread.breakpoint = [], None
         elif event == _EVENT_EXIT:
-            self._unsampled_s += _advance(tid, thread)
+            self._settle(tid, thread)
         elif event == _EVENT_STOP and tid in self._interrupted:
             self._record(tid, thread, registers)
         self._interrupted.discard(tid)
@@ -173,10 +181,25 @@ class _Tracer:
             self._watch(tid, thread, self._milestone, is_hit)
         _ptrace(_CONT, tid, data=0 if event or is_hit else number)
 
+    def _take_ticks(self, tid: int, thread: _Thread) -> None:
+        for address in thread.ticker.take() if thread.ticker else ():
+            self._timing.cpu_s[_locate(tid, thread, address)] += PERIOD_S
+            self._timing.samples += 1
+            thread.cpu_s += PERIOD_S
+
+    def _settle(self, tid: int, thread: _Thread) -> None:
+        """Account for all of the thread's time. What no tick saw was spent in the kernel."""
+        self._take_ticks(tid, thread)
+        if thread.ticker:
+            self._timing.cpu_s[SYSTEM] += _advance(tid, thread)
+        else:
+            self._unsampled_s += _advance(tid, thread)
+
     def _record(self, tid: int, thread: _Thread, registers: ctypes.Array[ctypes.c_int64]) -> None:
         in_kernel = registers[_SYSCALL] >= 0 or registers[_FLAGS] & _RESUME_FLAG
         spent = _advance(tid, thread)
         self._timing.cpu_s[SYSTEM if in_kernel else _locate(tid, thread, registers[_IP])] += spent
+        self._timing.by_interruption = True
         self._timing.samples += spent > _SHORTEST_PAUSE_S / 4
         # A thread that waits for a core would otherwise be stopped each time that it got one.
         now = time.monotonic()
@@ -198,11 +221,12 @@ class _Tracer:
 
     def _snapshot(self) -> Timing:
         """The time so far. What no sample saw is shared out as the samples were."""
-        unseen = sum(max(0.0, _cpu_time(tid) - t.cpu_s) for tid, t in self._threads.items())
+        for tid, thread in self._threads.items():
+            self._settle(tid, thread)
         sampled = sum(self._timing.cpu_s.values())
-        scale = 1 + (self._unsampled_s + unseen) / sampled if sampled else 0
+        scale = 1 + self._unsampled_s / sampled if sampled else 0
         cpu_s = {spot: seconds * scale for spot, seconds in self._timing.cpu_s.items()}
-        return Timing(time.monotonic() - self._start, cpu_s, self._timing.samples)
+        return replace(self._timing, seconds=time.monotonic() - self._start, cpu_s=cpu_s)
 
 
 def _ptrace(request: int, tid: int, address: int = 0, data: int = 0) -> bool:
