@@ -2,10 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator
+from collections import deque
+from collections.abc import Collection
 from pathlib import Path
 
 SERVICE_LEAF = "ridgeline-service"
+MAX_SPARES = 128
+SPARE_BYTES = 2**21  # what an earlier job left charged counts against the next
 
 
 class Cgroup:
@@ -15,7 +18,7 @@ class Cgroup:
         self.version, self.memory, self.cpuset = version, memory, cpuset
         self.folders = list(dict.fromkeys(filter(None, (memory, cpuset))))
 
-    def create(self, memory_mib: int, cores: Collection[int]) -> None:
+    def create(self, memory_mib: int) -> None:
         for folder in self.folders:
             os.mkdir(folder)
         limit = memory_mib * 2**20
@@ -23,18 +26,16 @@ class Cgroup:
             _write(f"{self.memory}/memory.limit_in_bytes", limit)
             optional = {"memory.memsw.limit_in_bytes": limit}
             if self.cpuset:
-                _inherit(self.cpuset, "cpuset.mems")
-                _inherit(self.cpuset, "cpuset.cpus")
+                _inherit(self.cpuset)
         else:
             _write(f"{self.memory}/memory.max", limit)
             optional = {"memory.swap.max": 0, "memory.oom.group": 1}
         for name, value in optional.items():
             with contextlib.suppress(OSError):
                 _write(f"{self.memory}/{name}", value)
-        self.pin(cores)
 
     def pin(self, cores: Collection[int]) -> None:
-        if self.cpuset and cores:
+        if self.cpuset:
             _write(f"{self.cpuset}/cpuset.cpus", ",".join(map(str, cores)))
 
     def enter(self) -> None:
@@ -42,35 +43,53 @@ class Cgroup:
         for folder in self.folders:
             _write(f"{folder}/{'tasks' if self.version == 1 else 'cgroup.procs'}", 0)
 
-    @contextlib.contextmanager
-    def visited(self) -> Iterator[None]:
-        """In version 1 a thread can step in, so that its child is born inside."""
-        try:
-            self.enter()
-            yield
-        finally:
-            for folder in self.folders:
-                _write(f"{os.path.dirname(os.path.dirname(folder))}/tasks", 0)
+    def leave(self) -> None:
+        """In version 1 a thread can step in and out, so that its child is born inside."""
+        for folder in self.folders:
+            _write(f"{os.path.dirname(os.path.dirname(folder))}/tasks", 0)
 
     def pids(self) -> set[int]:
-        return set(map(int, _read(f"{self.memory}/cgroup.procs").split())) - {os.getpid()}
+        """With those in cgroups that the job has made, as a container runtime does."""
+        folders = (
+            [inner for inner, _, _ in os.walk(self.memory)] if self._nests() else [self.memory]
+        )
+        listed = " ".join(_read(f"{folder}/cgroup.procs") for folder in folders)
+        return set(map(int, listed.split())) - {os.getpid()}
 
     def ran_out_of_memory(self) -> bool:
         name = "memory.oom_control" if self.version == 1 else "memory.events"
         counts = dict(line.split() for line in _read(f"{self.memory}/{name}").splitlines())
         return counts.get("oom_kill", "0") != "0"
 
+    def as_good_as_new(self) -> bool:
+        name = "memory.usage_in_bytes" if self.version == 1 else "memory.current"
+        used = _read(f"{self.memory}/{name}")
+        return bool(used) and int(used) <= SPARE_BYTES and not self._nests()
+
     def remove(self) -> None:
+        """With all below it that is empty."""
         for folder in self.folders:
-            with contextlib.suppress(OSError):  # what is still busy goes with `Cgroups.sweep`
-                os.rmdir(folder)
+            for inner, _, _ in os.walk(folder, topdown=False):
+                with contextlib.suppress(OSError):
+                    os.rmdir(inner)
+
+    def _nests(self) -> bool:
+        try:
+            return os.stat(self.memory).st_nlink > 2
+        except OSError:
+            return False
 
 
 class Cgroups:
-    """The parent of the jobs' cgroups."""
+    """The parent of the jobs' cgroups.
+
+    Making and removing one costs as much as a short job, and the kernel keeps a removed one for as
+    long as it caches a file for it. So those of finished jobs are used again.
+    """
 
     def __init__(self, root: Cgroup) -> None:
         self.root = root
+        self._spares: deque[tuple[int, Cgroup]] = deque()
 
     @classmethod
     def claim(cls, name: str, service: Collection[int]) -> "Cgroups | None":
@@ -83,28 +102,38 @@ class Cgroups:
         except OSError:
             return None
 
-    def child(self, name: str) -> Cgroup:
-        root = self.root
-        return Cgroup(
-            root.version, f"{root.memory}/{name}", root.cpuset and f"{root.cpuset}/{name}"
-        )
+    def take(self, memory_mib: int, cores: Collection[int]) -> Cgroup | None:
+        """None if the kernel refuses, and then the memory watch takes its place."""
+        spare = next((one for one in self._spares if one[0] == memory_mib), None)
+        if spare:
+            self._spares.remove(spare)
+        cgroup = spare[1] if spare else self._child(os.urandom(6).hex())
+        try:
+            if not spare:
+                cgroup.create(memory_mib)
+            cgroup.pin(cores)
+        except OSError:
+            cgroup.remove()
+            return None
+        return cgroup
 
-    def sweep(self) -> None:
-        """Remove all that are empty."""
-        for folder in self.root.folders:
-            for inner, _, _ in os.walk(folder, topdown=False):
-                with contextlib.suppress(OSError):
-                    os.rmdir(inner)
+    def keep(self, cgroup: Cgroup, memory_mib: int) -> None:
+        self._spares.append((memory_mib, cgroup))
+        if len(self._spares) > MAX_SPARES:
+            self._spares.popleft()[1].remove()
+
+    def _child(self, name: str) -> Cgroup:
+        version, memory, cpuset = self.root.version, self.root.memory, self.root.cpuset
+        return Cgroup(version, f"{memory}/{name}", cpuset and f"{cpuset}/{name}")
 
 
 def _claim_v1(name: str, own: dict[str, str]) -> Cgroup:
-    _write(f"{own['memory']}/tasks", 0)  # `Cgroup.visited` needs the way back
+    _write(f"{own['memory']}/tasks", 0)  # `Cgroup.leave` needs the way back
     os.makedirs(memory := f"{own['memory']}/{name}", exist_ok=True)
     try:
         _write(f"{own['cpuset']}/tasks", 0)
         os.makedirs(cpuset := f"{own['cpuset']}/{name}", exist_ok=True)
-        _inherit(cpuset, "cpuset.mems")
-        _inherit(cpuset, "cpuset.cpus")
+        _inherit(cpuset)
     except (KeyError, OSError):
         return Cgroup(1, memory, None)
     return Cgroup(1, memory, cpuset)
@@ -146,9 +175,10 @@ def _own_folders() -> dict[str, str]:
     return folders
 
 
-def _inherit(folder: str, name: str) -> None:
+def _inherit(folder: str) -> None:
     """A new version 1 cpuset is empty, and refuses processes."""
-    _write(f"{folder}/{name}", _read(f"{os.path.dirname(folder)}/{name}"))
+    for name in ("cpuset.mems", "cpuset.cpus"):
+        _write(f"{folder}/{name}", _read(f"{os.path.dirname(folder)}/{name}"))
 
 
 def _read(path: str) -> str:

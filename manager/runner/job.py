@@ -7,8 +7,6 @@ parent's cores and GPUs, is suspended with it, and ends before it.
 from __future__ import annotations
 
 import asyncio
-import os
-import shutil
 import signal
 import time
 from collections.abc import Callable, Collection
@@ -16,7 +14,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from manager.runner import daemon, processes
+from manager.runner import daemon, processes, scratch
 from manager.runner.cgroups import Cgroup
 from manager.runner.console import Console
 from manager.runner.journal import Record
@@ -46,6 +44,8 @@ class Job:
         self.frozen = False
         self.adopted = False
         """Its processes were started by an earlier runner, so their end has to be looked for."""
+        self.guested = False
+        """A further process was started in it, and may still be on its way in."""
         self.gpu_samples: list[float] = []
         self.life: asyncio.Task[None] | None = None
         self._runner = runner
@@ -57,10 +57,6 @@ class Job:
         self._verdict: tuple[str, str] | None = None
         if self.parent and "exit" not in record:
             self.parent.tasks.add(self)
-
-    @property
-    def scratch(self) -> str:
-        return f"{self._runner.scratch}/ridge-job-{self.tree.mark:x}"
 
     @property
     def floor(self) -> Floor:
@@ -93,7 +89,10 @@ class Job:
 
     def spawn(self, command: Command, console: Console | None, *, first: bool = False) -> Spawn:
         """How to start a process of this job."""
-        ours = {"CUDA_VISIBLE_DEVICES": ",".join(self.seat.gpus), "RIDGE_SCRATCH": self.scratch}
+        self.guested |= not first
+        ours = {"CUDA_VISIBLE_DEVICES": ",".join(self.seat.gpus)}
+        if folder := self.record.get("scratch"):
+            ours["RIDGE_SCRATCH"] = folder
         if self.seat.gpus:
             ours["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi numbers them
         return Spawn(
@@ -101,7 +100,7 @@ class Job:
             mark=self.tree.mark,
             cores=self.seat.cores,
             cgroup=self.tree.cgroup,
-            scratch=self.scratch if first else None,
+            scratch=folder if first else None,
             streams=console.far_ends if console else None,
         )
 
@@ -224,7 +223,9 @@ class Job:
             self._end("exited", "")
             return
         self.seat.take(self._ground, gpus)
-        cgroup = self.tree.cgroup = self._runner.make_cgroup(self)
+        if cgroups := self._runner.cgroups:
+            self.tree.cgroup = cgroups.take(self.record["memory_mib"], self.seat.cores)
+        cgroup = self.tree.cgroup
         paths = cgroup and (cgroup.version, cgroup.memory, cgroup.cpuset)
         self._note(cores=self.seat.cores, gpus=self.seat.gpus, cgroup=paths)
         await self._runner.spawn(self.spawn(command, console, first=True), self.born, self.exited)
@@ -248,6 +249,7 @@ class Job:
         if console:
             console.finish(outcome["exit_code"])
         await self._runner.commit()
+        self._give_back_cgroup(clean=not (left or self.guested) and outcome["cause"] == "exited")
         if self.parent:
             self.parent.tasks.discard(self)
             self.parent.tree.cpu_s += self.tree.cpu_s
@@ -298,14 +300,19 @@ class Job:
         self.running = False
         self._countdown.cancel()
         self.seat.release()
-        if self.tree.cgroup:
-            self.tree.cgroup.remove()
         if self.adopted:
             daemon.drop_notes(self._runner.folder, self.tree.mark)
-        try:
-            os.rmdir(self.scratch)
-        except OSError:
-            await asyncio.to_thread(shutil.rmtree, self.scratch, ignore_errors=True)
+        if folder := self.record.get("scratch"):
+            await scratch.remove(folder)
+
+    def _give_back_cgroup(self, clean: bool) -> None:
+        """Only once the end is on disk: else the next runner would take its next job for ours."""
+        cgroup, cgroups = self.tree.cgroup, self._runner.cgroups
+        self.tree.cgroup = None
+        if cgroup and cgroups and clean and not self.adopted and cgroup.as_good_as_new():
+            cgroups.keep(cgroup, self.record["memory_mib"])
+        elif cgroup:
+            cgroup.remove()
 
     def _stop_tasks(self, number: int, grace_s: float, to: Audience) -> None:
         for task in self.tasks:
@@ -316,6 +323,8 @@ class Job:
     def _send(self, number: int, to: Audience = "all") -> None:
         pids = self.tree.pids()
         processes.send(processes.receivers(pids, self.record.get("pid"), number, to), number)
+        if (number, to) == (signal.SIGTERM, "all"):
+            processes.send(processes.interactive_shells(pids), signal.SIGHUP)
 
     def _put_off(self, order: Callable[[], None]) -> bool:
         """Keep an order for a job that has not started, and drop one for a job that is over."""

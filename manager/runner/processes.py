@@ -105,7 +105,7 @@ def receivers(pids: Collection[int], leader: int | None, number: int, to: Audien
     tree = statuses(pids)
     if to == "steps":
         return [pid for pid, found in tree.items() if found.name == "srun"]
-    handlers = {pid for pid, found in tree.items() if found.caught >> (number - 1) & 1}
+    handlers = {pid for pid, found in tree.items() if _has(found.caught, number)}
     if number in FOR_EVERYONE or not handlers:
         return parents_first(pids)
     above = {ancestor for pid in handlers for ancestor in _ancestors(pid, tree)}
@@ -114,10 +114,15 @@ def receivers(pids: Collection[int], leader: int | None, number: int, to: Audien
         pid
         for pid, found in tree.items()
         # A script starts what it puts in the background with INT ignored.
-        if not found.ignored >> (signal.SIGINT - 1) & 1
-        and trapping.intersection(_ancestors(pid, tree))
+        if not _has(found.ignored, signal.SIGINT) and trapping.intersection(_ancestors(pid, tree))
     ]
     return [*handlers, *awaited]
+
+
+def interactive_shells(pids: Iterable[int]) -> list[int]:
+    """They ignore TERM. That they also ignore Ctrl-Z tells them from scripts."""
+    tree = statuses(pids)
+    return [pid for pid in tree if _has(tree[pid].ignored, signal.SIGTSTP) and _is_shell(pid)]
 
 
 def pin(pids: Iterable[int], cores: Collection[int]) -> None:
@@ -126,6 +131,10 @@ def pin(pids: Iterable[int], cores: Collection[int]) -> None:
             for thread in os.listdir(f"/proc/{pid}/task"):
                 with contextlib.suppress(OSError):
                     os.sched_setaffinity(int(thread), cores)
+
+
+def _has(mask: int, number: int) -> bool:
+    return bool(mask >> (number - 1) & 1)
 
 
 def _ancestors(pid: int, tree: dict[int, Status]) -> Iterator[int]:

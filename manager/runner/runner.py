@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from manager.runner import daemon, gpus, marks, wire
-from manager.runner.cgroups import Cgroup, Cgroups
+from manager.runner.cgroups import Cgroups
 from manager.runner.console import Console
 from manager.runner.job import Job, reseat
 from manager.runner.journal import Journal
@@ -24,14 +24,14 @@ from manager.runner.wire import Command, Message, Terms
 
 WATCH_S = 0.25
 WATCH_SHARE = 0.02  # of one core; with many processes the watch comes round less often
-KEEP_OUTPUT_S = 300  # after a job's end, for a client that is late or whose manager is restarting
+KEEP_OUTPUT_S = 60  # after a job's end, for a client that is late or whose manager is restarting
 GPU_WATCH_S = (1.0, 15.0)  # soon after a start, then ever more seldom
 
 
 class Runner:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.scratch = "/tmp"
+        self._scratch = "/tmp"
         self.journal = Journal(folder / "journal")
         self.jobs: dict[str, Job] = {}
         self.active: set[Job] = set()
@@ -44,8 +44,10 @@ class Runner:
         """The container that we run in is suspended."""
         self.send: Callable[[bytes], None] | None = None
         self._boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        self._cgroups: Cgroups | None = None
+        self.cgroups: Cgroups | None = None
         self._cores: list[int] = []
+        self.managers: list[str] = []
+        """Those that have called, the present one last."""
         self._trees: dict[int, Tree] = {}
         self._on_exit: dict[int, Callable[[int], None]] = {}
         self._loop = asyncio.get_running_loop()
@@ -86,6 +88,8 @@ class Runner:
                 self.tell("exited", key, cause="lost", reason=f"no terminal or pipe: {error}")
                 return
         asked = {name: order[name] for name in ("parent", "cpus", "memory_mib")}
+        if order["scratch"] or command.script is not None:
+            asked["scratch"] = f"{self._scratch}/ridge-job-{os.urandom(8).hex()}"
         self.journal.update(
             key, boot=self._boot, mark=marks.new_mark(), uid=uid, idle=command.idle, **asked
         )
@@ -141,18 +145,6 @@ class Runner:
             self.tell("waiting", starting, reason=reason)
         await done
 
-    def make_cgroup(self, job: Job) -> Cgroup | None:
-        """Where none can be had, the memory watch takes its place."""
-        if self._cgroups is None:
-            return None
-        cgroup = self._cgroups.child(f"{job.key}-{job.tree.mark:x}")
-        try:
-            cgroup.create(job.record["memory_mib"], job.seat.cores)
-        except OSError:
-            cgroup.remove()
-            return None
-        return cgroup
-
     async def spawn(
         self, spawn: Spawn, born: Callable[[int], None], exited: Callable[[int], None]
     ) -> None:
@@ -206,8 +198,8 @@ class Runner:
         return busy or any(console.unread for console in self.consoles.values())
 
     def close(self) -> None:
-        if self._cgroups and not self.active:
-            self._cgroups.sweep()
+        if self.cgroups and not self.active:
+            self.cgroups.root.remove()
 
     async def _watch_gpus(self) -> None:
         await asyncio.sleep(self._gpu_pause_s)
@@ -230,11 +222,11 @@ class Runner:
             return
         self.terms = terms
         if terms.inherit:  # an image may have no /tmp
-            self.scratch = os.environ.get("TMPDIR", self.scratch)
+            self._scratch = os.environ.get("TMPDIR", self._scratch)
         self._lay_floor()
         name = f"ridgeline-{zlib.crc32(bytes(self.folder)):08x}"
         service = (os.getpid(), os.getppid(), manager_pid)
-        self._cgroups = Cgroups.claim(name, service) if terms.cgroups else None
+        self.cgroups = Cgroups.claim(name, service) if terms.cgroups else None
 
     def _lay_floor(self) -> None:
         if self.terms:
@@ -249,9 +241,9 @@ class Runner:
             self._lay_floor()
 
     def _limits(self) -> str:
-        if self._cgroups is None:
+        if self.cgroups is None:
             return "CPU affinity and a memory watch"
-        root = self._cgroups.root
+        root = self.cgroups.root
         return f"cgroups v{root.version}" + ("" if root.cpuset else " and CPU affinity")
 
     def _say(self, op: str, **fields: object) -> None:

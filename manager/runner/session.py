@@ -65,7 +65,7 @@ class Session(asyncio.Protocol):
         job = runner.jobs.get(order.get("id", ""))
         match order["op"]:
             case "hello":
-                self._take_over(Terms(**order["terms"]), set(order["live"]))
+                self._take_over(order["manager"], Terms(**order["terms"]), set(order["live"]))
             case "start":
                 runner.start(order)
             case "forget":
@@ -103,8 +103,15 @@ class Session(asyncio.Protocol):
                 if not (number in KEYS and console.interrupt(number)):
                     self._channels[channel].signal(number)
 
-    def _take_over(self, terms: Terms, live: set[str]) -> None:
-        """The newest manager is the only one: the stream to an older one may be half dead."""
+    def _take_over(self, manager: str, terms: Terms, live: set[str]) -> None:
+        """The newest manager is the only one. One that was replaced would end its successor's
+        jobs as strays, so it is turned away."""
+        managers = self._runner.managers
+        if manager in managers[:-1]:
+            self._transport.abort()
+            return
+        if manager not in managers:
+            managers.append(manager)
         for other in self._sessions - {self}:
             other._transport.abort()
         connection = self._transport.get_extra_info("socket")

@@ -18,11 +18,12 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from manager.runner import marks
+from manager.runner import marks, scratch
 from manager.runner.cgroups import Cgroup
 from manager.runner.wire import Command
 
 NOT_RUNNABLE, NOT_FOUND = 126, 127  # as a shell's exit codes
+_NOT_THE_JOBS_FAULT = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC)
 
 BIRTH = threading.Lock()
 """Held from before a child exists until its pid is known. The mark is one for all threads."""
@@ -50,7 +51,8 @@ class Spawn:
     def run(self, born: Callable[[int], None]) -> None:
         """Return once the program runs. `born` gets the pid while `BIRTH` is held."""
         if self.command.idle:
-            self._make_scratch()
+            if self.scratch:
+                scratch.make(self.scratch, self.command.user)
             return
         only_by_fork = self.cgroup is not None and self.cgroup.version == 2
         if self.command.user or self.command.console == "terminal" or only_by_fork:
@@ -65,22 +67,22 @@ class Spawn:
             self._execute(start, streams)
 
     def _vfork(self, argv: list[str], streams: Sequence[int], born: Callable[[int], None]) -> None:
-        with BIRTH, self.cgroup.visited() if self.cgroup else contextlib.nullcontext():
-            os.sched_setaffinity(0, self.cores)
-            own_mark = marks.wear(self.mark)
-            try:
-                child = subprocess.Popen(
-                    argv,
-                    stdin=streams[0],
-                    stdout=streams[1],
-                    stderr=streams[2],
-                    cwd=self.command.directory,
-                    env=self.command.environment,
-                    start_new_session=True,
-                )
-            finally:
-                marks.wear(own_mark)
-                os.sched_setaffinity(0, os.sched_getaffinity(os.getpid()))
+        with BIRTH, contextlib.ExitStack() as undo:
+            if self.cgroup:
+                undo.callback(self.cgroup.leave)
+            if not (self.cgroup and self.cgroup.cpuset):
+                undo.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+            self._confine()
+            undo.callback(marks.wear, marks.wear(self.mark))
+            child = subprocess.Popen(
+                argv,
+                stdin=streams[0],
+                stdout=streams[1],
+                stderr=streams[2],
+                cwd=self.command.directory,
+                env=self.command.environment,
+                start_new_session=True,
+            )
             child.returncode = 0  # the runner waits for it, and `subprocess` must not
             born(child.pid)
 
@@ -97,8 +99,9 @@ class Spawn:
             finally:
                 os.close(writer)
         with open(reader, "rb") as file:
-            if complaint := file.read():
-                raise CannotStart(*json.loads(complaint))
+            complaint = json.loads(file.read() or "null")
+        if complaint:
+            raise OSError(complaint) if isinstance(complaint, str) else CannotStart(*complaint)
 
     def _be_child(self, complaints: int) -> None:
         def start(argv: list[str]) -> None:
@@ -111,9 +114,7 @@ class Spawn:
             for number in (signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
                 signal.signal(number, signal.SIG_DFL)
             _close_all_but(complaints, *self.streams or ())
-            if self.cgroup:
-                self.cgroup.enter()
-            os.sched_setaffinity(0, self.cores)
+            self._confine()
             if self.command.user:
                 _become(*self.command.user)
             streams = self._prepare(contextlib.ExitStack())
@@ -123,18 +124,26 @@ class Spawn:
             if self.command.console == "terminal":
                 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
             self._execute(start, streams)
+        except CannotStart as refusal:
+            os.write(complaints, json.dumps([str(refusal), refusal.exit_code]).encode())
         except Exception as error:
-            code = error.exit_code if isinstance(error, CannotStart) else None
-            os.write(complaints, json.dumps([str(error), code]).encode())
+            os.write(complaints, json.dumps(str(error)).encode())
         finally:
             os._exit(NOT_RUNNABLE)
+
+    def _confine(self) -> None:
+        if self.cgroup:
+            self.cgroup.enter()
+        if not (self.cgroup and self.cgroup.cpuset):
+            os.sched_setaffinity(0, self.cores)
 
     def _prepare(self, files: contextlib.ExitStack) -> Sequence[int]:
         """Do what needs the user's rights, and give the three standard descriptors."""
         command = self.command
-        if problem := directory_problem(command.directory):
+        if problem := _directory_problem(command.directory):
             raise CannotStart(problem)
-        self._make_scratch()
+        if self.scratch:
+            scratch.make(self.scratch, None)
         if self.streams:
             return self.streams
 
@@ -154,12 +163,6 @@ class Spawn:
         output = opened(command.output, writing)
         return source, output, opened(command.error, writing) if command.error else output
 
-    def _make_scratch(self) -> None:
-        if self.scratch:
-            os.mkdir(self.scratch, 0o700)
-            if self.command.user:
-                os.chown(self.scratch, *self.command.user[:2])
-
     def _execute(self, start: Callable[[list[str]], None], streams: Sequence[int]) -> None:
         argv = self._argv()
         try:
@@ -172,7 +175,7 @@ class Spawn:
         except ValueError as error:
             raise CannotStart(f"cannot run {argv[0]}: {error}", NOT_RUNNABLE) from None
         except OSError as error:
-            if error.errno in (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE):
+            if error.errno in _NOT_THE_JOBS_FAULT:
                 raise
             refusal = self._refusal(argv[0], error)
             if not self.streams:
@@ -185,9 +188,8 @@ class Spawn:
         script = self.command.script
         if script is None:
             return self.command.argv
-        path = f"{self.scratch}/script"
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700), "wb") as file:
-            file.write(script.encode(errors="surrogateescape"))
+        assert self.scratch is not None
+        path = scratch.write_script(self.scratch, script)
         first = script.partition("\n")[0]
         interpreter = first[2:].strip().split(maxsplit=1) if first.startswith("#!") else []
         return [*(interpreter or ["/bin/sh"]), path, *self.command.argv]
@@ -211,7 +213,7 @@ class Spawn:
         return CannotStart(f"command not found: {program}{hint}", NOT_FOUND)
 
 
-def directory_problem(path: str) -> str | None:
+def _directory_problem(path: str) -> str | None:
     """Why this process could not start a job in `path`."""
     try:
         os.stat(os.path.join(path, "."))

@@ -13,6 +13,7 @@ from manager.runner.processes import Census
 
 YOUNG_S = 0.1  # too short a time for pids to go round
 FEW_PIDS = 256
+GROWTH = 1.05
 
 
 class Tree:
@@ -25,6 +26,7 @@ class Tree:
         self.cpu_s = 0.0
         self.peak_kib = 0
         self.out_of_memory = False
+        self._checked_kib = 0
         self._born_at = time.monotonic()
 
     def pids(self, census: Census | None = None) -> set[int]:
@@ -69,9 +71,14 @@ class Tree:
             self.peak_kib = max(self.peak_kib, usage.ru_maxrss)
 
     def measure(self, pids: Collection[int], limit_mib: int) -> None:
+        """The sum over processes counts shared pages many times, but the true figure is slow to
+        get. So it is asked for only when the sum has grown, or is over the limit."""
         used = sum(status.memory_kib for status in processes.statuses(pids).values())
-        if len(pids) > 1 and used > min(limit_mib * 1024, 1.1 * self.peak_kib):
-            used = processes.unshared_kib(pids)
+        suspect = not self.cgroup and used > limit_mib * 1024
+        if len(pids) > 1 and (suspect or used > GROWTH * self._checked_kib):
+            self._checked_kib, used = used, processes.unshared_kib(pids)
+        elif len(pids) > 1:
+            used = 0
         self.peak_kib = max(self.peak_kib, used)
         self.out_of_memory |= (
             self.cgroup.ran_out_of_memory() if self.cgroup else used > limit_mib * 1024

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 from functools import partial
+from weakref import WeakValueDictionary
 
 from manager.account import Account
 from manager.backends.docker.blueprint import Blueprint
@@ -27,6 +28,7 @@ class Consoles:
         self._engine, self._blueprint = engine, blueprint
         self._relays: dict[Attempt, asyncio.Event] = {}
         """Each is set when its relay has ended."""
+        self._clients: WeakValueDictionary[Attempt, _Attached] = WeakValueDictionary()
         self._link = RunnerLink(
             partial(host_runner, site.home), self._hear, Terms(cpus=1), self._relay
         )
@@ -46,10 +48,12 @@ class Consoles:
         self._relays.setdefault(launch.attempt, asyncio.Event())
 
     async def forget(self, attempt: Attempt) -> None:
-        """A relay that is still passing on output gets some time for that."""
-        if ended := self._relays.get(attempt):
+        """A relay that still has output stays for a while, and for as long as a client reads."""
+        while (ended := self._relays.get(attempt)) and not ended.is_set():
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(ended.wait(), KEEP_OUTPUT_S)
+            if not (client := self._clients.get(attempt)) or client.closed:
+                break
         self._relays.pop(attempt, None)
         self._link.forget(attempt)
 
@@ -57,7 +61,10 @@ class Consoles:
         self, attempt: Attempt, terminal: bool, signal: Callable[[str], None]
     ) -> Channel:
         resize = partial(_resize, self._engine, self._blueprint.name(attempt)) if terminal else None
-        return _Attached(await self._link.attach(attempt), resize, signal)
+        client = self._clients[attempt] = _Attached(
+            await self._link.attach(attempt), resize, signal
+        )
+        return client
 
     async def run_as(self, account: Account, command: list[str]) -> Channel:
         """Shared storage is this machine's, so it takes no container."""
@@ -89,6 +96,7 @@ class _Attached:
         signal: Callable[[str], None],
     ) -> None:
         self._relayed, self._resize, self._signal = relayed, resize, signal
+        self.closed = False
 
     async def read(self) -> tuple[int, bytes] | None:
         return await self._relayed.read()
@@ -107,6 +115,7 @@ class _Attached:
         return await self._relayed.wait()
 
     async def close(self) -> None:
+        self.closed = True
         await self._relayed.close()
 
 

@@ -37,6 +37,7 @@ from manager.spec import SignalTarget
 log = logging.getLogger(__name__)
 
 RETRY_S = 2
+SHELL_PATIENCE_S = 60
 ENGINE_RESTARTED = 255  # the exit code that Docker gives the containers that it finds dead
 
 
@@ -105,7 +106,7 @@ class Container:
             self._order(partial(self._begin_stop, own))
         if own:
             self._later(grace_s, partial(self._order, self._terminate))
-        # Out of turn, because a job can make what we run in its container hang.
+        # Out of turn, so that no earlier order can hold it up.
         kill_in_s = 0 if signal == "KILL" else grace_s + (BRIEF_S if own else 0)
         self._later(kill_in_s, lambda: self._yard.background(self._kill()))
 
@@ -254,7 +255,7 @@ class Container:
         try:
             if self._yard.tasks.serves(self.attempt) and not self.paused:
                 self._yard.tasks.hold(self.attempt, True)
-                await self.shell.run(shell.SUSPEND)
+                await _briefly(self.shell.run(shell.SUSPEND))
             elif not self.paused:
                 await self._engine.call("pause", self.name)
                 self.paused = True
@@ -279,7 +280,7 @@ class Container:
             await self._engine.call("unpause", self.name)
             self.paused = False
         elif self.launch.tools:
-            await self.shell.run(f"{shell.CONTINUE}; true")
+            await _briefly(self.shell.run(f"{shell.CONTINUE}; true"))
         self._yard.tasks.hold(self.attempt, False)
         while self._kept_signals:
             await self._signal(*self._kept_signals.pop(0))
@@ -291,7 +292,7 @@ class Container:
             self._kept_signals.append((name, to))
         else:
             self._yard.tasks.pass_on(self.attempt, name, to)
-            await self.shell.signal(name, to)
+            await _briefly(self.shell.signal(name, to))
 
     async def _begin_stop(self, own_signal: str | None) -> None:
         if not self.running:
@@ -303,7 +304,9 @@ class Container:
             )
 
     async def _terminate(self) -> None:
-        await self.shell.run(shell.HANG_UP if self.launch.attach == "terminal" else shell.TERMINATE)
+        await _briefly(
+            self.shell.run(shell.HANG_UP if self.launch.attach == "terminal" else shell.TERMINATE)
+        )
 
     async def _kill(self) -> None:
         while not self.exited:
@@ -314,3 +317,11 @@ class Container:
 
     def _later(self, delay_s: float, call: Callable[[], object]) -> None:
         self._timers.append(asyncio.get_running_loop().call_later(delay_s, call))
+
+
+async def _briefly(script: Awaitable[object]) -> None:
+    """A job can make what we run in its container hang."""
+    try:
+        await asyncio.wait_for(script, SHELL_PATIENCE_S)
+    except TimeoutError:
+        raise Unavailable("the job's container does not answer.") from None

@@ -4,7 +4,7 @@ The link remembers what it has asked for each attempt. When the line comes up, i
 runner's jobs stand and asks again for what is missing, so a break loses nothing.
 """
 
-import math
+import secrets
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 
@@ -27,13 +27,13 @@ from manager.runner import wire
 from manager.runner.wire import Audience, Command, Terms
 
 Translate = Callable[[Launch], Command]
-_MEASURES = ("at", "cpu_s", "peak_memory_mib", "gpu_utilization")
 _PLAIN: dict[str, Callable[[Attempt], Report]] = {
     "started": Started,
     "suspended": Suspended,
     "resumed": Resumed,
 }
 MAX_REASON = 1000
+MAX_FIGURE = 1e11  # as a time, still within every date library
 
 
 @dataclass(slots=True)
@@ -79,6 +79,7 @@ class RunnerLink:
         self._report, self._terms, self._translate = report, terms, translate
         self._in_container = in_container
         self._asked: dict[str, _Asked] = {}
+        self._identity = secrets.token_hex(8)
         self._known: set[str] = set()
         self._held: bool | None = None  # a restarted manager leaves it as it is
         self.line = Line(connect, self._hello, self._hear, self._explain_delay)
@@ -154,6 +155,7 @@ class RunnerLink:
                 cpus=launch.cpus,
                 memory_mib=launch.memory_mib,
                 gpus=launch.gpus,
+                scratch=launch.tools,
                 command=vars(self._translate(launch)),
             )
             self.line.send(order)
@@ -164,7 +166,9 @@ class RunnerLink:
             self.line.send(order)
 
     def _hello(self) -> bytes:
-        return wire.message("hello", terms=asdict(self._terms), live=list(self._asked))
+        return wire.message(
+            "hello", manager=self._identity, terms=asdict(self._terms), live=list(self._asked)
+        )
 
     def _hear(self, event: wire.Message) -> None:
         if event["op"] == "welcome":
@@ -212,14 +216,20 @@ def _as_report(event: wire.Message) -> Report:
     if event["op"] != "exited":
         return _PLAIN[event["op"]](attempt)
     code = event.get("exit_code")
-    given = {name: float(event[name]) for name in _MEASURES if event.get(name) is not None}
     return Exited(
         attempt=attempt,
         cause=Cause(event["cause"]),
         exit_code=None if code is None else int(code) % 256,
         reason=reason,
-        **{name: value for name, value in given.items() if math.isfinite(value)},
+        at=_figure(event.get("at")),
+        cpu_s=_figure(event.get("cpu_s")),
+        peak_memory_mib=_figure(event.get("peak_memory_mib")),
+        gpu_utilization=_figure(event.get("gpu_utilization")),
     )
+
+
+def _figure(value: object) -> float | None:
+    return value if isinstance(value, int | float) and 0 <= value < MAX_FIGURE else None
 
 
 def _key(attempt: Attempt) -> str:

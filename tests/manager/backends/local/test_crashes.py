@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from manager.backends.protocol import Cause, Exited, Resumed, Started, Suspended, Waiting
+from manager.backends.protocol import Attempt, Cause, Exited, Resumed, Started, Suspended, Waiting
 from manager.runner.processes import status
 from tests.harness import eventually
 from tests.manager.backends.rig import COUNT
@@ -124,3 +124,13 @@ def test_runner_leaves_when_it_has_no_job_and_no_manager(local):
         )
     rig.open()
     assert rig.end(job).exit_code == 5
+
+
+def test_replaced_manager_cannot_take_the_runner_back(local):
+    old, new = local(), local()
+    job = new.running(COUNT)
+    eventually(lambda: "unreachable" in old.backend.facts()["runner"])
+    old.backend.start(unwelcome := old.launch("true", attempt=Attempt(99, 1)))
+    old.reported(Waiting, unwelcome.attempt)
+    new.counts_on(job)
+    assert not new.seen(Exited, job)

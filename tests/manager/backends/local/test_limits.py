@@ -123,3 +123,14 @@ def test_gpus_are_handed_out_kept_across_a_restart_and_measured(local, tmp_path,
 def test_threads_default_to_the_jobs_cores(rig, environment, threads):
     ended = rig.run("printf $OMP_NUM_THREADS", cpus=3, environment=environment)
     assert rig.output(ended.attempt) == threads
+
+
+def test_jobs_with_too_little_memory_harm_neither_the_runner_nor_later_jobs(rig):
+    runner, grow = rig.backend.facts()["runner"], "x=$(seq 500000); sleep 600"
+    for job in [rig.start(grow, memory_mib=1) for _ in range(4)]:
+        assert rig.end(job).cause is Cause.OUT_OF_MEMORY
+    assert rig.backend.facts()["runner"] == runner
+    assert (
+        rig.run("x=$(seq 900000); x=$x$x$x; sleep 600", memory_mib=12).cause is Cause.OUT_OF_MEMORY
+    )
+    assert rig.run("true", memory_mib=12).cause is Cause.EXITED

@@ -61,6 +61,17 @@ def test_program_keeps_its_grace_when_the_script_around_it_dies_at_once(rig):
     assert rig.output(job) == "ready\nsaved\n"
 
 
+@pytest.mark.parametrize("shell", [["sh"], ["bash", "--norc"]])
+def test_interactive_shell_does_not_sit_out_the_grace(rig, shell):
+    job = rig.running(command=shell, attach="terminal")
+    terminal = rig.backend.attach(job)
+    terminal.write(b"echo $((6 * 7))\n")
+    terminal.read_until(b"42")
+    rig.backend.stop(job, None, 600)
+    assert rig.end(job).exit_code == 129
+    terminal.finish()
+
+
 def test_second_stop_cuts_the_grace_short(rig):
     job = rig.running("trap '' TERM USR1; echo ready; sleep 600")
     rig.printed(job, "ready")
@@ -84,7 +95,7 @@ for _ in range(3000):
 @pytest.mark.parametrize("attach", [None, "terminal"])
 def test_job_inherits_no_descriptor_or_signal_setting_and_its_scratch_goes(rig, attach):
     script = 'exec >seen; ls /proc/$$/fd/; grep "^SigIgn" /proc/self/status; cd "$RIDGE_SCRATCH"'
-    rig.run(command=["bash", "-c", f"{script} && touch left && pwd"], attach=attach)
+    rig.run(command=["bash", "-c", f"{script} && touch left && pwd"], attach=attach, tools=True)
     *descriptors, _, ignored, scratch = rig.text("seen").split()
     assert (descriptors, int(ignored, 16) % 2**31) == (["0", "1", "2"], 0)
     assert not Path(scratch).exists()
