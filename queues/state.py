@@ -126,10 +126,11 @@ class State:
         self.timers.set(job, self._next_deadline(job, now))
 
     def _next_deadline(self, job: Job, now: float) -> float:
-        if job.state != RUNNING:
+        run = job.run
+        if job.state != RUNNING or run is None or run.since is None:
             return inf
-        if self.tiers is None and job.request.signal is None and job.run and not job.run.ran:
-            return job.run.started_at + job.duration
+        if self.tiers is None and job.request.signal is None:
+            return run.since - run.ran + job.duration
         *actions, protection = deadlines(job, self.tiers)
         return min(*actions, protection if protection > now else inf)
 

@@ -109,12 +109,14 @@ def move(state: State, now: float, job: Job, queue: str, why: str, promoted: boo
 def evict(state: State, now: float, job: Job, cause: str, protects: bool = False) -> None:
     """Stop a job through no fault of its own, and requeue it if it can be."""
     policy, signal = state.policy, job.request.signal
-    if saves_work(job):
+    if job.state == STARTING and not job.request.attached:
+        ending = Ending(PENDING, f"{cause} before it began: it is requeued.", now, policy.grace)
+    elif saves_work(job):
         why = f"{cause}: it saves its work and is requeued."
         ending = Ending(PENDING, why, now, policy.checkpoint_grace, signal)
     elif can_requeue(job):
         why = f"{cause}: it is requeued, and starts again from the beginning."
-        ending = Ending(PENDING, why, now, policy.grace, signal, protects and job.state != STARTING)
+        ending = Ending(PENDING, why, now, policy.grace, signal, protects)
     else:
         why = f"{cause}, and it cannot be requeued."
         grace = policy.checkpoint_grace if job.request.checkpoint else policy.grace

@@ -65,6 +65,25 @@ def replay(
     return Replay(scheduler, jobs, counted).run(progress)
 
 
+def core_job(job_id: int, trace: TraceJob, counted: bool, tiers: bool) -> Job:
+    """`counted` says that the machine is a count of processors, and `tiers` that it has queues."""
+    if counted:
+        request = _request(1, trace.estimate or None, trace.procs)
+    else:
+        nodes = max(1, trace.nodes)
+        totals = trace.procs, trace.memory_mib, trace.gpus
+        cpus, memory, gpus = (-(-total // nodes) for total in totals)
+        request = _request(nodes, trace.estimate or None, max(1, cpus), memory or None, gpus)
+    job = Job(job_id, request, trace.submit, trace.user, trace.group)
+    if trace.backfill_only:
+        job.queue = "backfill"
+    elif trace.queue and tiers:
+        job.queue = trace.queue
+    if trace.head_start:
+        job.head_starts = {"efficiency": trace.head_start}
+    return job
+
+
 class Replay:
     def __init__(self, scheduler: Scheduler, jobs: Sequence[TraceJob], counted: bool) -> None:
         self._scheduler = scheduler
@@ -78,6 +97,7 @@ class Replay:
 
     def run(self, progress: Callable[[int], None] | None) -> list[Outcome]:
         scheduler, ends = self._scheduler, self._ends
+        counted, tiers = self._counted, scheduler.policy.tiers is not None
         instant = -inf
         ending: list[End] = []
         for index, trace in enumerate(self._jobs):
@@ -88,7 +108,7 @@ class Replay:
                 self._run_until(now)
                 instant, ending = now, self._release(now) if ends and ends[0][0] <= now else []
             try:
-                instructions = scheduler.handle(now, Submit(self._job(index, trace)))
+                instructions = scheduler.handle(now, Submit(core_job(index, trace, counted, tiers)))
             except Refused:
                 continue
             if instructions:
@@ -98,23 +118,6 @@ class Replay:
         self._end(instant, ending)
         self._run_until(inf)
         return [outcome for outcome in self._outcomes if outcome is not None]
-
-    def _job(self, index: int, trace: TraceJob) -> Job:
-        if self._counted:
-            request = _request(1, trace.estimate or None, trace.procs)
-        else:
-            nodes = max(1, trace.nodes)
-            totals = trace.procs, trace.memory_mib, trace.gpus
-            cpus, memory, gpus = (-(-total // nodes) for total in totals)
-            request = _request(nodes, trace.estimate or None, max(1, cpus), memory or None, gpus)
-        job = Job(index, request, trace.submit, trace.user, trace.group)
-        if trace.backfill_only:
-            job.queue = "backfill"
-        elif trace.queue and self._scheduler.policy.tiers is not None:
-            job.queue = trace.queue
-        if trace.head_start:
-            job.head_starts = {"efficiency": trace.head_start}
-        return job
 
     def _run_until(self, limit: float) -> None:
         """Go through every instant before `limit`. None of them has a submission."""

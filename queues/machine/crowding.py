@@ -37,7 +37,7 @@ class Crowding:
 
     def choose(self, sites: Iterable[Site], count: int) -> tuple[list[Site], Victims] | None:
         priced = (
-            (self._total(victims), site)
+            ((self._total(victims), -min((job.id for job in victims), default=0)), site)
             for site in sites
             if (victims := self._make_room(site, {})) is not None
         )

@@ -147,7 +147,8 @@ def _too_large(request: Request, kinds: dict[Kind, set[str]]) -> str:
         shown = wording.memory(most) if field == "memory_mib" else str(most)
         nodes = ceil(wanted * request.nodes / most)
         advice = f"{option} {shown}"
-        if field != "memory_mib" and nodes <= len(kinds[largest]):
+        as_large = [n for k, n in kinds.items() if getattr(k.traits.capacity, field) == most]
+        if field != "memory_mib" and nodes <= sum(map(len, as_large)):
             advice = f"--nodes {nodes} {option} {ceil(wanted * request.nodes / nodes)}"
         return (
             f"no node has {wording.amount(Resources(**{field: wanted}))} "
