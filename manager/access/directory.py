@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 OUTAGE_GRACE_S = 3600
 MAX_REMEMBERED = 100_000
 THREADS = 4
+# Without it, an account that has no password would accept any.
+PAM_DISALLOW_NULL_AUTHTOK = 1
 
 
 class Directory(Protocol):
@@ -47,12 +49,13 @@ class SystemDirectory:
             raise Unavailable(
                 "PAM is not installed on the manager's host. Run `ridge token create` there."
             ) from None
-        try:
-            # Establishing credentials could change the groups of the manager's own process.
-            pamela.authenticate(name, password, self._pam_service, resetcred=0)
-        except pamela.PAMError:
-            return False
-        return True
+        # Not `pamela.authenticate`, which takes no flags and sets our own process's credentials.
+        conversation = pamela.new_simple_password_conv([password], "utf-8")
+        handle = pamela.pam_start(self._pam_service, name, conv_func=conversation)
+        refusal: int = pamela.PAM_AUTHENTICATE(handle, PAM_DISALLOW_NULL_AUTHTOK)
+        refusal = refusal or pamela.PAM_ACCT_MGMT(handle, PAM_DISALLOW_NULL_AUTHTOK)
+        pamela.PAM_END(handle, refusal)
+        return refusal == 0
 
 
 class _Answer(NamedTuple):

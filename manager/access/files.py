@@ -7,6 +7,7 @@ rights. Paths travel as arguments, never as part of a script.
 import asyncio
 import contextlib
 import posixpath
+import re
 import secrets
 import stat
 from collections.abc import AsyncGenerator, AsyncIterable
@@ -73,11 +74,11 @@ class UserFiles:
         await self.run(script, self.resolve(path))
 
     async def entries(self, path: str) -> list[Entry]:
-        # A name may hold line breaks but no slash, so a slash ends each record.
+        # A name may hold line breaks but no slash, so slashes mark its two ends.
         listing = (await self.run(_LIST, self.resolve(path))).decode(errors="replace")
         found = []
-        for record in listing.replace(" ./", " ").split("/\n")[:-1]:
-            mode, size, modified, name = record.split(" ", 3)
+        for facts, name in re.findall(r"([^/]*) \./([^/]*)/\n", listing):
+            mode, size, modified = facts.split()
             kinds = {stat.S_IFREG: "file", stat.S_IFDIR: "folder"}
             kind = kinds.get(stat.S_IFMT(int(mode, 16)), "other")
             at = datetime.fromtimestamp(min(max(int(modified), 0), 2**33), UTC)

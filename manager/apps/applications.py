@@ -1,5 +1,6 @@
 """Builds, publishes and removes applications, and turns `app` in a request into a command."""
 
+import posixpath
 import re
 from typing import Any
 
@@ -13,11 +14,11 @@ from manager.apps.storage import app_folder
 from manager.backends.protocol import Launch
 from manager.errors import Conflict, Forbidden, RidgeError, did_you_mean
 from manager.service.extension import Extension, Submission
+from manager.service.launching import LAUNCHERS, OUR_COMMANDS
 from manager.spec import JobRequest
 from manager.store.tables.apps import AppRow, BuildRow
 from manager.views import Job
 
-_LAUNCHER = re.compile(r"(\S*/)?(mpirun|mpiexec|srun)\b")
 # An engine finds any of its images by a few digits of the id, whoever it belongs to.
 _IMAGE_ID = re.compile(r"(sha256:)?[0-9a-f]+")
 
@@ -80,6 +81,8 @@ class Applications(Extension):
 
     async def admit(self, submission: Submission) -> None:
         request = submission.request
+        if request.app and self._is_built(request.image or ""):
+            request.image = None  # a job that is retried still has the image of its first time
         if request.image:
             request.image = self._ready_image(request.image)
         if request.app is None:
@@ -119,14 +122,17 @@ class Applications(Extension):
             "time_limit_s": job.time if request.queue != "interactive" else None,
             "template": job.template,
             "image": build.image or (job.image and self._ready_image(job.image)),
-            "run_on": "first" if _LAUNCHER.match(manifest.run) else None,
+            "run_on": job.run_on or _ranks_for(manifest.run),
         }
+
+    def _is_built(self, image: str) -> bool:
+        return image.startswith(f"{self.manager.settings.apps.registry}/apps/")
 
     def _ready_image(self, image: str) -> str:
         settings = self.manager.settings.apps
         if image in settings.images:
             return settings.images[image]
-        if _IMAGE_ID.fullmatch(image) or image.startswith(f"{settings.registry}/apps/"):
+        if _IMAGE_ID.fullmatch(image) or self._is_built(image):
             raise Forbidden(
                 "an image cannot be run by its id, nor an application by its image. "
                 "Give the image's name, or use --app."
@@ -138,10 +144,18 @@ class Applications(Extension):
         if request.app is None:
             return
         if build := self.catalog.builds.get(str(job.details.get("build"))):
-            launch.command = scripts.run_command(manifest_of(build), build, launch.command)
+            manifest = manifest_of(build)
+            launch.command = scripts.run_command(manifest, build, launch.command)
+            launch.tools |= bool(OUR_COMMANDS.search(manifest.run))
         else:
             complaint = f"error: {request.app} was removed while this job waited. Build it again."
             launch.command = ["sh", "-c", 'echo "$0" >&2; exit 1', complaint]
+
+
+def _ranks_for(run: str) -> str | None:
+    """With no `run`, the job's own command decides."""
+    launches = any(LAUNCHERS.fullmatch(posixpath.basename(word)) for word in run.split())
+    return "first" if launches else "all" if run else None
 
 
 def _current(app: App) -> BuildRow:

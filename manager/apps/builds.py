@@ -47,8 +47,7 @@ class Builder:
     def __init__(self, manager: Manager, catalog: Catalog) -> None:
         self._manager = manager
         self._catalog = catalog
-        self._settings = manager.settings.apps
-        self._images = Images(self._settings, manager.home / "builds", manager.instance)
+        self._images = Images(manager)
         self._watching: dict[str, asyncio.Task[None]] = {}
 
     def storage(self, app: App, account: Account) -> Storage:
@@ -103,7 +102,9 @@ class Builder:
             build.base = await self._images.pin(self._images.base(manifest.base))
             build.key = fingerprint(source.digests, manifest.setup, build.base)
             return build, None
-        environment = Environment(source, self._settings) if manifest.kind == "user" else None
+        environment = (
+            Environment(source, self._manager.settings.apps) if manifest.kind == "user" else None
+        )
         build.environment_key = environment.key if environment else None
         job = manifest.job
         node = [job.image, job.constraints, job.gpu_model, bool(job.gpus)]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from manager.access.files import UserFiles
 from manager.apps.settings import AppsSettings
 from manager.errors import Conflict, NotFound, RidgeError, Unavailable, did_you_mean
+from manager.service.manager import Manager
 from manager.store.tables.apps import BuildRow
 from manager.views import Job
 
@@ -18,12 +19,15 @@ if TYPE_CHECKING:
 
 
 class Images:
-    def __init__(self, settings: AppsSettings, folder: Path, instance: str) -> None:
-        self._settings = settings
-        self._folder = folder
-        self._instance = instance
+    def __init__(self, manager: Manager) -> None:
+        self._manager = manager
+        self._folder = manager.home / "builds"
         # A registry that hangs must not take the threads that the store needs.
         self._lookups = ThreadPoolExecutor(4, "registry")
+
+    @property
+    def _settings(self) -> AppsSettings:
+        return self._manager.settings.apps  # a reload replaces them
 
     def _engine(self) -> "Engine":
         if self._settings.docker_host is None:
@@ -73,7 +77,7 @@ class Images:
             raise RidgeError("the manager that had the source is gone. Build again.") from None
         assert build.base and job.output
         order = Order(
-            container=f"ridge-build-{self._instance}-{build.id}",
+            container=f"ridge-build-{self._manager.instance}-{build.id}",
             base=build.base,
             archive=archive,
             repository=f"{self._settings.registry}/apps/{uid}/{build.name}",

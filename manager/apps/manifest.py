@@ -29,9 +29,9 @@ def _short_name(name: str) -> str:
 
 def _one_command(line: str) -> str:
     """More than one would need a shell that stays, and that would take the job's signals."""
-    words = shlex.shlex(line, punctuation_chars=";&|")
-    words.whitespace_split = True
-    if "\n" in line.strip() or any(not word.strip(";&|") for word in words):
+    shlex.split(line)  # refuses a quote that is left open
+    unquoted = re.sub(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*"|[<>]&""", "", line.strip())
+    if re.search(r"[;&|\n]", unquoted):
         raise ValueError('it must be one command. Put several in a script: run = "sh run.sh"')
     return line.strip()
 
@@ -66,6 +66,7 @@ class JobDefaults(Section):
     gpu_model: Name | None = None
     constraints: Annotated[Names, Field(max_length=32)] = []
     time: Annotated[Duration, Field(gt=0)] | None = None
+    run_on: Literal["first", "all"] | None = None
     template: Name | None = None
     image: FilePath | None = None
 

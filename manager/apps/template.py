@@ -77,13 +77,13 @@ class Template(Allowance):
             request.memory_mib = max(self.memory_mib * cpus // max(self.cpus or 1, cpus), 1)
         if self.queues and request.queue is None and "normal" not in self.queues:
             request.queue = self.queues[0]
-        request.time_limit_s = request.time_limit_s or self._longest(request, normal_limit_s)
+        request.time_limit_s = request.time_limit_s or self._longest(normal_limit_s)
 
     def objection(
         self, request: JobRequest, image: str | None, normal_limit_s: float | None
     ) -> str | None:
         """What the template allows, if `request` goes beyond it."""
-        queue, longest = request.queue or "normal", self._longest(request, normal_limit_s)
+        queue, longest = request.queue or "normal", self._longest(normal_limit_s)
         if self.queues and queue not in self.queues:
             return f"only the queues {', '.join(self.queues)}"
         if (
@@ -97,7 +97,7 @@ class Template(Allowance):
         if _BANDS.index(request.priority) > _BANDS.index(self.priority):
             return f"no priority above {self.priority}"
         if longest and not (request.time_limit_s and request.time_limit_s <= longest):
-            return f"at most {format_duration(longest)} in the {queue} queue"
+            return f"a time limit of at most {format_duration(longest)}"
         return self._objection_to_size(request)
 
     def _objection_to_size(self, request: JobRequest) -> str | None:
@@ -117,9 +117,8 @@ class Template(Allowance):
                     return f"at most {self.resources.get(name, 0)} of {name}"
         return None
 
-    def _longest(self, request: JobRequest, normal_limit_s: float | None) -> float | None:
+    def _longest(self, normal_limit_s: float | None) -> float | None:
         """At its limit a normal job moves to longtime, so one that may not go there ends first."""
-        is_normal = request.queue in (None, "normal")
-        stays = is_normal and self.queues is not None and "longtime" not in self.queues
+        stays = self.queues is not None and "longtime" not in self.queues
         limits = [self.time_limit_s, normal_limit_s if stays else None]
         return min(filter(None, limits), default=None)

@@ -145,9 +145,8 @@ class Templates(Extension):
         """A task lives within what its meta-queue was granted, and can add nothing to that."""
         host = await self.manager.request((await self.manager.job(str(request.inside))).id)
         self._usable(host.template or DEFAULT, caller)
-        for field in ("template", "image", "root"):
-            if getattr(request, field) and getattr(request, field) != getattr(host, field):
-                raise Forbidden(f"a task cannot differ from its meta-queue in {field}. Drop it.")
+        if request.template not in (None, host.template):
+            raise Forbidden("a task is under the template of its meta-queue. Drop --template.")
 
     def check_edit(self, job: Job, request: JobRequest, caller: Caller) -> None:
         # An administrator may make an exception for a user's job, as by giving it more time.
@@ -159,7 +158,8 @@ class Templates(Extension):
 
     @property
     def _normal_limit_s(self) -> float | None:
-        return self.manager.settings.queues.normal.limit
+        queues = self.manager.settings.queues
+        return None if queues.plain else queues.normal.limit
 
     def _usable(self, name: str, caller: Caller) -> Template:
         template = self.find(name)

@@ -1,0 +1,81 @@
+"""Report core-hours and GPU-hours."""
+
+import csv
+import re
+import sys
+from datetime import datetime, timedelta
+from typing import Annotated
+
+import typer
+
+from cli.client import Client
+from cli.display import print_json, print_table
+from cli.parameters import Json
+from cli.values import split_commas
+from manager.errors import RidgeError, did_you_mean
+from manager.units import parse_duration
+
+app = typer.Typer()
+
+COLUMNS = ("user", "group", "queue")
+_FIGURES = ("attempts", "core_hours", "gpu_hours")
+
+
+@app.command()
+def usage(
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Any of user, group and queue. The default is all three."),
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="From this date, or this long ago.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Up to the start of this date.")
+    ] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Report what your jobs have used or, for an administrator, everyone's.
+
+    A job is charged for what it holds, while it runs. Running jobs count up to now.
+
+    Examples:
+      ridge usage --since 30d
+      ridge usage --by group --since 2030-01 --until 2030-02 --csv
+    """
+    columns = list(dict.fromkeys(name.lower() for name in split_commas(by or []))) or [*COLUMNS]
+    for name in columns:
+        if name not in COLUMNS:
+            raise RidgeError(f"usage is not kept by {name!r}. {did_you_mean(name, COLUMNS)}")
+    period = {"since": since and _past_moment(since), "until": until and _past_moment(until)}
+    rows = Client().get("/usage", by=columns, **period)
+    if as_json:
+        print_json(rows)
+    elif as_csv:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow([*columns, *_FIGURES])
+        for row in rows:
+            # A spreadsheet would take a name such as `=1+1` for a formula.
+            names = [re.sub(r"^(?=[=+\-@\t\r])", "'", row[column]) for column in columns]
+            writer.writerow([*names, *(row[figure] for figure in _FIGURES)])
+    else:
+        print_table(
+            [*map(str.upper, columns), ">ATTEMPTS", ">CORE-HOURS", ">GPU-HOURS"],
+            [
+                [*map(row.get, columns), row["attempts"], *(f"{row[f]:.2f}" for f in _FIGURES[1:])]
+                for row in rows
+            ],
+        )
+
+
+def _past_moment(text: str) -> str:
+    word = text.strip().upper()
+    try:
+        if re.match(r"[0-9]{4}(-|$)", word):
+            moment = datetime.fromisoformat(word + "-01-01"[max(len(word) - 4, 0) :])
+        else:
+            moment = datetime.now().astimezone() - timedelta(seconds=parse_duration(word))
+        return moment.astimezone().isoformat()
+    except (ValueError, OverflowError, RidgeError):
+        raise RidgeError(f"{text!r} is not a time. Try 30d (ago), 2030-01 or 2030-01-31.") from None

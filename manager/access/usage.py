@@ -1,0 +1,92 @@
+"""Core-hours and GPU-hours: what attempts held, for as long as they ran."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from sqlmodel import col, select
+
+from manager.service.manager import Manager
+from manager.store.database import Store
+from manager.store.tables.jobs import AttemptRow
+from manager.views import View
+
+BATCH_ROWS = 5000
+
+Column = Literal["user", "group", "queue"]
+
+
+class Usage(View):
+    """A column that the report is not split by is null."""
+
+    user: str | None = None
+    group: str | None = None
+    queue: str | None = None
+    attempts: int
+    core_hours: float
+    gpu_hours: float
+
+
+class Stint(NamedTuple):
+    """One attempt. The fields are columns of `AttemptRow`."""
+
+    user: str
+    group: str
+    queue: str
+    nodes: int
+    cpus: int
+    gpus: int
+    started_at: float
+    ended_at: float
+    run_time_s: float
+
+    def hours_within(self, since: float, until: float) -> float:
+        """When it was suspended is not kept, so its run time is taken to be spread evenly."""
+        span = self.ended_at - self.started_at
+        overlap = min(self.ended_at, until) - max(self.started_at, since)
+        return self.run_time_s * overlap / span / 3600 if overlap > 0 else 0
+
+
+def live_stints(manager: Manager) -> list[Stint]:
+    """Tasks inside a meta-queue are not in the scheduler: the allocation pays for them."""
+    now, stints = manager.now(), []
+    for attempt in manager.records.attempts():
+        job = manager.scheduler.jobs.get(attempt.job)
+        if job and (run := job.run):
+            size = len(run.hosts), run.grant.cpus, run.grant.gpus
+            times = run.started_at, now, run.elapsed(now)
+            stints.append(Stint(job.user, job.group, job.queue, *size, *times))
+    return stints
+
+
+def stored_stints(store: Store, since: float, ended_by: float, user: str | None) -> Iterator[Stint]:
+    """`ended_by` is when the live ones were taken: one that has ended since must not count twice."""
+    columns = [getattr(AttemptRow, name) for name in Stint._fields]
+    query = select(*columns).where(col(AttemptRow.ended_at).between(since, ended_by))
+    if user is not None:
+        query = query.where(AttemptRow.user == user)
+    with store.session() as session:
+        yield from map(Stint._make, session.exec(query.execution_options(yield_per=BATCH_ROWS)))
+
+
+def report(
+    stints: Iterable[Stint], by: Sequence[Column], since: float, until: float
+) -> list[Usage]:
+    """The largest first."""
+    sums: dict[tuple[str, ...], list[float]] = defaultdict(lambda: [0, 0, 0])
+    for stint in stints:
+        if stint.started_at < until and stint.ended_at > since:
+            node_hours = stint.nodes * stint.hours_within(since, until)
+            total = sums[tuple(getattr(stint, column) for column in by)]
+            total[0] += 1
+            total[1] += node_hours * stint.cpus
+            total[2] += node_hours * stint.gpus
+    return [
+        Usage(
+            attempts=int(attempts),
+            core_hours=round(core_hours, 6),
+            gpu_hours=round(gpu_hours, 6),
+            **dict(zip(by, key, strict=True)),
+        )
+        for key, (attempts, core_hours, gpu_hours) in sorted(sums.items(), key=lambda s: -s[1][1])
+    ]

@@ -1,0 +1,33 @@
+"""Reports of what users, groups and queues have used."""
+
+import asyncio
+import math
+from itertools import chain
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import AwareDatetime
+
+from manager.access.usage import Column, Usage, live_stints, report, stored_stints
+from manager.api.context import Service, Who
+from manager.errors import RidgeError
+
+router = APIRouter(tags=["access"])
+
+
+@router.get("/usage")
+async def report_usage(
+    caller: Who,
+    manager: Service,
+    by: Annotated[list[Column], Query(max_length=3)] = ["user"],  # noqa: B006 (FastAPI copies it)
+    since: AwareDatetime | None = None,
+    until: AwareDatetime | None = None,
+) -> list[Usage]:
+    """Your usage, with the jobs that are still running. An administrator sees everyone's."""
+    start, end = since.timestamp() if since else 0, until.timestamp() if until else math.inf
+    if start >= end:
+        raise RidgeError("the period ends before it begins. Swap since and until.")
+    user = None if caller.admin else caller.account.name
+    live = [stint for stint in live_stints(manager) if caller.owns(stint.user)]
+    stints = chain(live, stored_stints(manager.store, start, manager.now(), user))
+    return await asyncio.to_thread(report, stints, by, start, end)
