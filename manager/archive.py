@@ -12,7 +12,7 @@ from sqlalchemy.exc import DBAPIError
 
 from manager.config import site_settings
 from manager.errors import Conflict, RidgeError
-from manager.serve import exclusive
+from manager.serve import locked
 from manager.store import schema
 from manager.store.backup import copy_rows, copy_to_file
 from manager.store.database import Store, cause_of, database_url
@@ -21,7 +21,7 @@ from manager.store.ledger import Ledger
 
 @contextlib.contextmanager
 def _store(home: Path) -> Iterator[Store]:
-    store = Store(database_url(home, site_settings(home).server.database))
+    store = Store(database_url(home, site_settings(home).server.database_url))
     try:
         yield store
     except DBAPIError as error:
@@ -41,7 +41,7 @@ def back_up(home: Path, target: Path) -> None:
 
 def restore(home: Path, source: Path) -> Path | None:
     """Gives the file that keeps what was in the database, if anything was."""
-    with _opened(source) as (backup, revision), exclusive(home), _store(home) as store:
+    with _opened(source) as (backup, revision), locked(home), _store(home) as store:
         saved, last_ids = _put_aside(store, home / "backups")
         tables = MetaData()
         tables.reflect(store.writer)

@@ -37,6 +37,11 @@ class ServerSettings(Section):
     """Unset, they are kept for ever."""
     log_format: Literal["text", "json"] = "text"
 
+    @property
+    def database_url(self) -> str | None:
+        """The environment wins, so that a password need not stand in the file."""
+        return os.environ.get("RIDGE_DATABASE") or self.database
+
     @model_validator(mode="after")
     def _key_has_certificate(self) -> Self:
         if self.tls_key and not self.tls_certificate:

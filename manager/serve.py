@@ -22,13 +22,15 @@ log = logging.getLogger(__name__)
 
 def serve(home: Path, personal: bool = False) -> None:
     settings = site_settings(home)
-    with exclusive(home):
+    # With PostgreSQL the database says who leads, and a second manager stands by.
+    may_stand_by = not personal and (settings.server.database_url or "").startswith("postgres")
+    with locked(home, fcntl.LOCK_SH if may_stand_by else fcntl.LOCK_EX):
         logs.configure(settings.server.log_format)
         uvloop.run(_serve(home, settings))
 
 
 @contextlib.contextmanager
-def exclusive(home: Path) -> Iterator[None]:
+def locked(home: Path, kind: int = fcntl.LOCK_EX) -> Iterator[None]:
     """Hold the lock that allows one manager for each home. The kernel frees it when we die."""
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -38,7 +40,7 @@ def exclusive(home: Path) -> Iterator[None]:
         raise RidgeError(f"cannot use {home}: {error.strerror}. {hint}") from None
     try:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, kind | fcntl.LOCK_NB)
         except BlockingIOError:
             raise Conflict(f"a manager already runs in {home}. End it with: ridge stop") from None
         yield
@@ -49,7 +51,7 @@ def exclusive(home: Path) -> Iterator[None]:
 async def _serve(home: Path, settings: Settings) -> None:
     # These take most of a second, which a bad configuration or a second manager need not wait.
     from manager.api.app import create_app
-    from manager.api.listening import Listeners
+    from manager.api.listening import on_the_network, on_this_machine, serving
     from manager.assembly import assemble
 
     manager = assemble(home, settings)
@@ -58,10 +60,11 @@ async def _serve(home: Path, settings: Settings) -> None:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, manager.stopping.set)
-    async with manager.leading() as leads:
+    # A standby answers on the network too: probes learn that it lives, and is not ready.
+    async with serving(on_the_network(app, settings.server)), manager.leading() as leads:
         if leads:
-            listeners = Listeners(app, home, settings.server)
-            async with manager.running(), listeners.serving():
+            sockets = on_this_machine(app, home, settings.server)
+            async with manager.running(), serving(sockets):
                 log.info(
                     "listening on %s, with the %s backend", socket_path(home), settings.backend
                 )

@@ -6,7 +6,10 @@ import pytest
 
 from tests.harness import LiveManager
 
-pytest_plugins = ["tests.cluster"]
+pytest_plugins = ["tests.cluster", "tests.postgres"]
+
+# Tests start hundreds of processes, and each would compile our source anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 HOW_TO_RUN = {
     "cluster": "need Kubernetes and Docker. `sudo make test-cluster` starts both and runs them",
@@ -22,17 +25,24 @@ def no_machine_defaults(monkeypatch, tmp_path):
     monkeypatch.setenv("RIDGE_CLIENT_CONFIG", os.devnull)
 
 
+def pytest_generate_tests(metafunc):
+    if "_module_manager" in metafunc.fixturenames and hasattr(metafunc.module, "STORES"):
+        metafunc.parametrize("_module_manager", metafunc.module.STORES, indirect=True)
+
+
 @pytest.fixture(scope="module")
 def _module_manager(request, tmp_path_factory):
-    with LiveManager(
-        tmp_path_factory.mktemp("live"), getattr(request.module, "CONFIG", "")
-    ) as live:
+    env = {}
+    if getattr(request, "param", "sqlite") == "postgresql":
+        env["RIDGE_DATABASE"] = request.getfixturevalue("postgres").new_database()
+    config = getattr(request.module, "CONFIG", "")
+    with LiveManager(tmp_path_factory.mktemp("live"), config, env) as live:
         yield live
 
 
 @pytest.fixture
 def live(_module_manager):
-    """A manager with empty queues. A module's tests share one, set up by the module's `CONFIG`."""
+    """A manager with empty queues, shared by a module's tests. See its `CONFIG` and `STORES`."""
     yield _module_manager
     _module_manager.clear()
 

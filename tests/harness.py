@@ -12,6 +12,8 @@ from pathlib import Path
 import httpx
 import pytest
 
+from manager.home import socket_path
+
 ROOT = Path(__file__).resolve().parent.parent
 RIDGE = str(Path(sys.executable).with_name("ridge"))
 ENDED = {"completed", "failed", "cancelled", "timeout", "preempted"}
@@ -62,11 +64,12 @@ class LiveManager:
     def __exit__(self, *_):
         self.stop()
 
-    def start(self):
-        from manager.home import socket_path
+    def transport(self):
+        return httpx.HTTPTransport(uds=str(socket_path(self.home)), verify=False)
 
-        transport = httpx.HTTPTransport(uds=str(socket_path(self.home)))
-        self.api = httpx.Client(transport=transport, base_url="http://ridge/api/v1", timeout=120)
+    def start(self):
+        address = "http://ridge/api/v1"
+        self.api = httpx.Client(transport=self.transport(), base_url=address, timeout=120)
         log = self.home / "manager.log"
         with log.open("ab") as file:
             self.process = subprocess.Popen(

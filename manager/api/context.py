@@ -8,8 +8,9 @@ from starlette.requests import HTTPConnection
 from manager import views
 from manager.access.gate import Gate
 from manager.account import Caller
-from manager.errors import Forbidden
+from manager.errors import Forbidden, Unavailable
 from manager.service.manager import Manager
+from manager.service.writer import NOT_OPEN
 
 
 async def _service(connection: HTTPConnection) -> Manager:
@@ -22,6 +23,8 @@ Service = Annotated[Manager, Depends(_service)]
 
 async def _caller(connection: HTTPConnection) -> Caller:
     manager: Manager = connection.app.state.manager
+    if not manager.writer.is_open:
+        raise Unavailable(NOT_OPEN)
     return await manager.extension(Gate).identify(connection)
 
 

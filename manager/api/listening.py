@@ -49,11 +49,7 @@ def _unix(path: Path, mode: int) -> socket.socket:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_socket():
-            if listener.connect_ex(str(path)) == 0:
-                raise RidgeError(
-                    f"another program listens on {path}. Stop it, or use another path."
-                )
-            path.unlink()
+            path.unlink()  # only the leader gets here, so any manager behind it is dead or deposed
         listener.bind(str(path))
         path.chmod(mode)
     except OSError as error:
@@ -95,28 +91,31 @@ def _server(app: ASGIApp, protocol: type[HttpToolsProtocol], **tls: Any) -> _Ser
     return _Server(config)
 
 
-class Listeners:
-    """Binds at once, so that a bad setting is found before any job is touched."""
+Servers = dict[_Server, list[socket.socket]]
 
-    def __init__(self, app: ASGIApp, home: Path, settings: ServerSettings) -> None:
-        own = [_unix(socket_path(home), 0o600)]
-        if settings.socket:
-            own.append(_unix(settings.socket, 0o666))
-        # Root in a container is uid 0 to the kernel, so on the jobs' socket only tokens count.
-        self._servers = {
-            _server(app, _PeerAware): own,
-            _server(app, _Anonymous): [_unix(job_socket_path(home, settings.socket), 0o666)],
-        }
-        if settings.listen:
-            tls = {"ssl_certfile": settings.tls_certificate, "ssl_keyfile": settings.tls_key}
-            self._servers[_server(app, _Anonymous, **tls)] = [_tcp(settings.listen)]
 
-    @contextlib.asynccontextmanager
-    async def serving(self) -> AsyncIterator[None]:
-        running = asyncio.gather(*(s.serve(sockets) for s, sockets in self._servers.items()))
-        try:
-            yield
-        finally:
-            for server in self._servers:
-                server.should_exit = True
-            await running
+def on_the_network(app: ASGIApp, settings: ServerSettings) -> Servers:
+    if not settings.listen:
+        return {}
+    tls = {"ssl_certfile": settings.tls_certificate, "ssl_keyfile": settings.tls_key}
+    return {_server(app, _Anonymous, **tls): [_tcp(settings.listen)]}
+
+
+def on_this_machine(app: ASGIApp, home: Path, settings: ServerSettings) -> Servers:
+    own = [_unix(socket_path(home), 0o600)]
+    if settings.socket:
+        own.append(_unix(settings.socket, 0o666))
+    # Root in a container is uid 0 to the kernel, so on the jobs' socket only tokens count.
+    for_jobs = [_unix(job_socket_path(home, settings.socket), 0o666)]
+    return {_server(app, _PeerAware): own, _server(app, _Anonymous): for_jobs}
+
+
+@contextlib.asynccontextmanager
+async def serving(servers: Servers) -> AsyncIterator[None]:
+    running = asyncio.gather(*(server.serve(sockets) for server, sockets in servers.items()))
+    try:
+        yield
+    finally:
+        for server in servers:
+            server.should_exit = True
+        await running

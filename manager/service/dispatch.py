@@ -44,7 +44,7 @@ class Dispatcher:
         except RidgeError:
             return self._plain(records, attempt)
 
-    def order(self, records: Records, instruction: orders.Instruction, now: float) -> Order | None:
+    def order(self, records: Records, instruction: orders.Instruction) -> Order | None:
         if isinstance(instruction, orders.Move):
             return None
         attempt, backend = Attempt(instruction.job_id, instruction.attempt), self.backend
@@ -61,12 +61,7 @@ class Dispatcher:
                 target = records.request(records.stored(attempt.job))[1].signal_to
                 return partial(backend.signal, attempt, instruction.signal, target)
             case orders.Warn():
-                job = records.stored(attempt.job)
-                if (job.id, instruction.text) not in {
-                    (e.job_id, e.message) for _, e in records.news
-                }:
-                    records.note(job, now, instruction.text)
-                return partial(self._warn, job, instruction.text)
+                return partial(self._warn, records.stored(attempt.job), instruction.text)
 
     def _warn(self, job: views.Job, text: str) -> None:
         for extension in self.extensions:

@@ -40,7 +40,7 @@ class Manager:
         server = settings.server
         self._job_socket = job_socket_path(home, server.socket)
         self.url = server.url or f"unix://{self._job_socket}"
-        self.store = Store(database_url(home, server.database))
+        self.store = Store(database_url(home, server.database_url))
         self.stopping = asyncio.Event()
         self.waiters = Waiters()
         self._clock = Clock()

@@ -35,10 +35,9 @@ class Records:
         """What backends told in this turn about the attempts that ended."""
         self.held_up: dict[int, str] = {}
         """Why starting jobs are not running yet."""
-        schedulers = [workload.scheduler, *(meta.scheduler for meta in workload.metas.values())]
         self._runs: dict[int, tuple[int, Run]] = {
             job.id: (job.attempt, job.run)
-            for scheduler in schedulers
+            for scheduler in workload.schedulers()
             for job in scheduler.jobs.values()
             if job.run
         }
@@ -140,6 +139,9 @@ class Records:
             if job is None:
                 assert update.kin, "only tasks come about without a submission"
                 job = self._offspring(update.job.id, update.kin)
+            before = latest[job.id].state if job.id in latest else job.state
+            if update.state != before and not update.why:
+                update.why = f"{update.state.capitalize()}."
             self._copy(job, update)
             self.ledger.save(job)
             if update.why:

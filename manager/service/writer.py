@@ -28,7 +28,7 @@ Change = Callable[[Records, float], T]
 
 SAVE_EVERY_S = 60  # past usage fades all the time, and losing a minute of it does no harm
 MAX_SLEEP_S = 60
-BUSY = "the manager is waiting for its database. Nothing was changed; try again shortly."
+NOT_OPEN = "the manager is starting, stands by, or waits for its database. Try again shortly."
 
 
 class Writer:
@@ -53,9 +53,13 @@ class Writer:
         self.broken = asyncio.Event()
 
     @property
+    def is_open(self) -> bool:
+        return self._records is not None
+
+    @property
     def records(self) -> Records:
         if self._records is None:
-            raise Unavailable(BUSY)
+            raise Unavailable(NOT_OPEN)
         return self._records
 
     async def adopt(self, records: Records, site: Site) -> None:
@@ -115,7 +119,7 @@ class Writer:
         self._soon = False
         requests, self._requests = self._requests, []
         if (records := self._records) is None:
-            return _answer([(future, Unavailable(BUSY)) for _, future in requests])
+            return _answer([(future, Unavailable(NOT_OPEN)) for _, future in requests])
         reports, self._reports = self._reports, []
         now = self._clock.now()
         try:
@@ -162,7 +166,7 @@ class Writer:
         self._repeat = False
         instructions += records.workload.schedule(now)
         records.catch_up()
-        orders = [self._dispatcher.order(records, found, now) for found in instructions]
+        orders = [self._dispatcher.order(records, found) for found in instructions]
         if now - self._saved_at > SAVE_EVERY_S:
             saved = {"at": now, "scheduler": records.workload.scheduler.saved()}
             records.ledger.save_value("scheduling", saved)

@@ -18,7 +18,6 @@ LEADER_LOCK = int.from_bytes(b"ridge")
 
 
 def database_url(home: Path, configured: str | None) -> URL:
-    configured = os.environ.get("RIDGE_DATABASE") or configured
     if not configured:
         return URL.create("sqlite", database=str(home / "ridge.db"))
     hint = "Write it as postgresql://user:password@host/name or sqlite:////path/to/ridge.db."
@@ -39,7 +38,7 @@ def cause_of(error: DBAPIError) -> str:
 
 def unavailable(error: DBAPIError) -> Unavailable:
     cause = cause_of(error)
-    return Unavailable(f"the database failed ({cause}). Nothing was changed; try again later.")
+    return Unavailable(f"the database failed ({cause}). Try again later.")
 
 
 def open_engine(url: URL) -> Engine:

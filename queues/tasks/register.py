@@ -25,6 +25,9 @@ class Register:
         self.last_id += 1
         return self.last_id
 
+    def schedulers(self) -> list[Scheduler]:
+        return [self.scheduler, *(meta.scheduler for meta in self.metas.values())]
+
     def scheduler_of(self, job_id: int) -> Scheduler:
         return self.inside[job_id].scheduler if job_id in self.inside else self.scheduler
 

@@ -24,6 +24,8 @@ def resize(
         ]
         free = scheduler.free()
         pool = max(free.gpus if gpus else free.cpus, 0) + sum(member.held for member in members)
+        # What the scheduler holds for a waiting task is not free, once its last user has left.
+        pool += max(sum(member.promised - member.leaving for member in members), 0)
         share_out(pool, [member.bid for member in members], rules, rebalance)
         gaining = [m.bid.band for m in members if m.bid.size > len(m.running)]
         first_waiting = next((m for m in members if m.bid.least and not m.bid.size), None)
@@ -66,10 +68,13 @@ class _Member:
     ) -> None:
         self.array, self.stretch = array, stretch
         job = array.job
-        started = [task for task in map(scheduler.jobs.__getitem__, array.live) if task.run]
+        live = [scheduler.jobs[task] for task in array.live]
+        started = [task for task in live if task.run]
         self.running: list[Job] = [task for task in started if task.state != STOPPING]
         unit = (job.request.gpus or job.request.cpus) * job.request.nodes
         self.held = len(started) * unit
+        self.leaving = (len(started) - len(self.running)) * unit
+        self.promised = sum(unit for task in live if task.claim)
         ready = not job.holds and (job.begin or now) <= now
         tasks = (
             len(array.live) + len(array.offered) + len(array.unstarted) if ready else len(started)

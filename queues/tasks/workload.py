@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 from queues import events
@@ -31,6 +32,7 @@ class Workload(Reactions):
         super().__init__(scheduler, last_id)
         self.rules = rules or ElasticRules()
         self._rebalance_at = 0.0
+        self._last_array_at = -math.inf
 
     def check(self, work: Work) -> list[str]:
         """Warnings for the owner. Raises `Refused` if `submit` would."""
@@ -47,6 +49,9 @@ class Workload(Reactions):
     def submit(self, now: float, work: Work) -> list[str]:
         warnings, job = self.check(work), work.job
         self.last_id = max(self.last_id, job.id)
+        # Ties go to the lower id, and tasks get theirs late: what follows an array must not tie.
+        if job.submitted_at <= self._last_array_at:
+            job.submitted_at = self._last_array_at + 1e-5
         if work.inside is not None:
             meta = self.inside[job.id] = self.metas[work.inside]
             self.kin[job.id] = Kin(meta.job.id, meta.added)
@@ -58,6 +63,7 @@ class Workload(Reactions):
         if work.numbers is None:
             self.scheduler_of(job.id).apply(now, events.Submit(job))
         else:
+            self._last_array_at = job.submitted_at
             every = Spans([(0, len(work.numbers))])
             array = Array(job, work.numbers, every, work.at_once, work.stretch, work.follows)
             if work.follows is not None:

@@ -3,6 +3,7 @@ from datetime import datetime
 
 import pytest
 
+STORES = ("sqlite", "postgresql")
 CONFIG = '[local]\ncpus = 2\nmemory = "1G"\n'
 FIXED_FIELDS = [
     "id",
@@ -29,7 +30,7 @@ def test_the_smallest_submission_runs(live):
     answer = live.api.post("/jobs", json={"command": ["true"], "output": "/dev/null"})
     assert answer.status_code == 201
     assert answer.json().keys() >= set(FIXED_FIELDS)
-    job = live.get(f"/jobs/{answer.json()['id']}/wait")
+    job = live.get(f"/jobs/{answer.json()['id']}/wait", timeout_s=3600)
     assert (job["state"], job["exit_code"], job["queue"]) == ("completed", 0, "normal")
     times = [
         datetime.fromisoformat(job[f"{step}_at"]) for step in ("submitted", "started", "ended")

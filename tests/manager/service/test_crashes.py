@@ -8,6 +8,7 @@ import httpx
 
 from tests.harness import eventually
 
+STORES = ("sqlite", "postgresql")
 CONFIG = '[local]\ncpus = 8\nmemory = "4G"\n'
 MARK = "echo $RIDGE_JOB_ID >>starts"
 

@@ -29,7 +29,8 @@ def counted(live, job):
 def test_an_interactive_job_is_warned_and_ends_at_its_limit(live):
     job = live.submit("sleep 600", queue="interactive")
     assert live.until(job)["state"] == "timeout"
-    assert any("will be" in entry["message"] for entry in live.history(job))
+    running = [entry["message"] for entry in live.history(job) if entry["state"] == "running"]
+    assert "limit" in running[-1]
 
 
 def test_time_is_a_hard_limit(live):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+STORES = ("sqlite", "postgresql")
 CONFIG = '[local]\ncpus = 4\nmemory = "4G"\n'
 
 

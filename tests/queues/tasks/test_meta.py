@@ -1,5 +1,6 @@
 import pytest
 
+from benchmarks import meta_idle
 from queues import Refused, events
 
 
@@ -117,3 +118,8 @@ def test_each_task_runs_once_across_restarts(cluster):
         sim.advance("10m")
         sim.restart()
     assert (sim.started(array), sim.state(meta)) == (list(range(40)), "completed")
+
+
+def test_a_mix_of_uneven_tasks_leaves_little_idle():
+    tasks = meta_idle.mix(seed=1, count=1000)
+    assert max(meta_idle.idle(tasks, meta_idle.in_a_meta_queue(tasks)).values()) <= 0.05

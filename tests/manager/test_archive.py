@@ -1,0 +1,61 @@
+import pytest
+
+from manager import archive
+from manager.errors import RidgeError
+from manager.store import schema
+from manager.store.database import Store, database_url
+from tests.harness import LiveManager, eventually
+
+
+def test_a_backup_taken_while_jobs_run_restores_into_either_database(tmp_path, postgres):
+    with LiveManager(tmp_path) as live:
+        done = live.until(live.submit("exit 3"))
+        runs = live.submit("echo $$ >>pids; until [ -e go ]; do sleep 0.05; done")
+        live.until(runs, "running")
+        assert live.ridge("backup", "one.db").returncode == 0
+        later = live.submit("true", hold=True)
+        with pytest.raises(RidgeError, match="already runs"):
+            archive.restore(live.home, live.work / "one.db")
+        live.kill()
+
+        archive.restore(live.home, live.work / "one.db")
+        archive.back_up(live.home, live.work / "two.db")
+        server = f'[server]\ndatabase = "{postgres.new_database()}"'
+        (live.home / "config.toml").write_text(server)
+        archive.restore(live.home, live.work / "two.db")
+        archive.back_up(live.home, live.work / "three.db")
+        assert "before is in" in live.ridge("restore", "three.db").stderr
+
+        live.start()
+        assert live.job(done["id"]) == done
+        assert live.api.get(f"/jobs/{later}").status_code == 404
+        assert live.submit("true") > later
+        (live.work / "go").touch()
+        assert live.until(runs)["state"] == "completed"
+        assert len((live.work / "pids").read_text().split()) == 1
+
+
+def test_a_damaged_database_is_put_aside_and_a_bad_backup_is_refused(tmp_path):
+    store = Store(database_url(tmp_path, None))
+    store.try_to_lead()
+    schema.migrate(store.writer, tmp_path)
+    store.close()
+    archive.back_up(tmp_path, good := tmp_path / "good.db")
+    with pytest.raises(RidgeError, match="exists"):
+        archive.back_up(tmp_path, good)
+    for content in (b"", b"a letter", good.read_bytes()[:9000]):
+        (bad := tmp_path / "bad.db").write_bytes(content)
+        with pytest.raises(RidgeError, match="not a whole backup"):
+            archive.restore(tmp_path, bad)
+    (tmp_path / "ridge.db").write_bytes(b"damaged" * 100)
+    assert archive.restore(tmp_path, good).read_bytes() == b"damaged" * 100
+
+
+def test_old_jobs_are_deleted_and_their_ids_never_return(tmp_path):
+    with LiveManager(tmp_path, '[server]\nkeep_ended_jobs = "1s"') as live:
+        held = live.submit("true", hold=True)
+        live.submit("true", sweep=["a", "b"])
+        last = live.submit("true")
+        eventually(lambda: [job["id"] for job in live.get("/jobs", tasks=True)["jobs"]] == [held])
+        live.kill()
+        assert live.start().submit("true") > last
