@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 
@@ -27,11 +28,12 @@ CODES = {
 _STATES = {"held": "PENDING", "starting": "CONFIGURING", "stopping": "COMPLETING"}
 # Clients take a reason for one word, and ours are sentences. The first match counts.
 _REASONS = (
-    ("depend", "Dependency"), ("waiting for job", "Dependency"), ("same name", "Dependency"),
-    ("begin", "BeginTime"), ("at a time", "JobArrayTaskLimit"), ("reservation", "Reservation"),
-    ("maintenance", "ReqNodeNotAvail"), ("down", "ReqNodeNotAvail"), ("drain", "ReqNodeNotAvail"),
-    ("limit", "QOSJobLimit"), ("ahead", "Priority"),
-)  # fmt: skip
+    (r"^Waiting for (job|task|the tasks of job) ", "Dependency"),
+    (r"begin time", "BeginTime"),
+    (r"^Waiting because", "AssocGrpLimit"),
+    (r"reservation|down, drained", "ReqNodeNotAvail"),
+    (r"behind job|is planned|delays nobody", "Priority"),
+)
 _END_REASONS = {"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit", "OUT_OF_MEMORY": "OutOfMemory"}
 _IDS_PER_REQUEST = 200  # so that the address stays short
 
@@ -57,8 +59,14 @@ def reason(job: Job) -> str:
         return "JobHeldUser"
     if job["state"] != "pending":
         return _END_REASONS.get(state(job), "None")
-    sentence = (job["reason"] or "").lower()
-    return next((word for clue, word in _REASONS if clue in sentence), "Resources")
+    if job.get("throttled"):
+        return "JobArrayTaskLimit"
+    return _word_for(job["reason"] or "")
+
+
+@functools.lru_cache(maxsize=1024)
+def _word_for(sentence: str) -> str:
+    return next((word for clue, word in _REASONS if re.search(clue, sentence)), "Resources")
 
 
 def ref(job: Job) -> str:
@@ -148,7 +156,7 @@ def split_refs(texts: Iterable[str]) -> list[str]:
 
 
 def _is_array(job: Job) -> bool:
-    return job["tasks"] is not None and job["tasks"]["unstarted"] is not None
+    return job["tasks"] is not None and job["tasks"]["kind"] != "meta-queue"
 
 
 def _rows(jobs: Iterable[Job], each_task: bool) -> Iterator[Job]:
@@ -164,6 +172,8 @@ def _waiting_tasks(array: Job, each_task: bool, only: list[range] | None = None)
     tasks = array["tasks"]
     unborn: Job = array | {"parent_id": array["id"], "hosts": [], "run_time_s": 0, "used": None}
     unborn |= {"started_at": None, "exit_code": None}
+    at_work = sum(tasks["counts"].get(name, 0) for name in ("starting", "running", "suspended"))
+    unborn["throttled"] = tasks["at_once"] is not None and at_work >= tasks["at_once"]
     throttle = f"%{tasks['at_once']}" if tasks["at_once"] else ""
     for numbers, row in (
         (tasks["unstarted"], unborn | {"state": "held" if array["state"] == "held" else "pending"}),

@@ -138,7 +138,7 @@ def _switches(asked: Asked) -> dict[str, Any]:
     if "core-spec" in asked:
         asked.warn("core-spec", "the job gets whole nodes, but no cores are set aside.")
     if "nice" in asked and asked.get("nice", 1):
-        fields["priority"] = "below_normal" if asked.get("nice", 1) > 0 else "above_normal"
+        fields["priority"] = "below-normal" if asked.get("nice", 1) > 0 else "above-normal"
     if asked.get("kill-on-invalid-dep") == "no":
         asked.without_effect("kill-on-invalid-dep", "a job that can never start is cancelled")
     return fields

@@ -30,6 +30,7 @@ def run(argv: list[str]) -> int:
             from cli.slurm.trial import try_out
 
             return try_out(client, request)
+        _make_output_folders(request)
         job = client.submit(request)
     except RidgeError as error:
         raise asked.located(error) from None
@@ -66,6 +67,18 @@ def _script(typed: list[Option], operands: list[str]) -> tuple[Script, str]:
             "Start it with #! and the path of an interpreter, such as #!/bin/bash."
         )
     return script, os.path.basename(source) if operands else "sbatch"
+
+
+def _make_output_folders(request: dict[str, object]) -> None:
+    """Slurm takes a job whose folder for output is missing and, since 23.02, makes it."""
+    start = str(request["directory"])
+    for path in (request["output"], request.get("error", "")):
+        folder = os.path.dirname(str(path))
+        if folder and "%" not in folder and os.path.isdir(start):
+            try:
+                os.makedirs(os.path.join(start, folder), exist_ok=True)
+            except OSError:
+                continue  # it may exist on the nodes, and the manager refuses the job if not
 
 
 def _on_path(name: str) -> str:

@@ -94,6 +94,6 @@ class Streams:
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)
         try:
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            return os.open(path, flags, 0o666)
+            return os.open(path, flags, 0o600)
         except OSError as error:
             raise RidgeError(f"cannot write {path}: {error.strerror}. Check the path.") from None

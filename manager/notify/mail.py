@@ -19,6 +19,7 @@ _HEADLINES = {
     "fail": "failed",
     "requeue": "was requeued",
     "time_limit": "reached its time limit",
+    "warning": "will be ended soon",
 }
 
 

@@ -6,7 +6,8 @@ goes on from there.
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -22,6 +23,7 @@ from manager.spec import Notify
 from manager.store import rows
 from manager.store.tables.jobs import HistoryRow, JobRow, ValueRow
 from manager.views import HistoryEntry, Job
+from queues.jobs import INTERACTIVE
 
 if TYPE_CHECKING:
     import httpx
@@ -36,9 +38,10 @@ _SENT_UP_TO = "notified"
 
 class Notifier(Extension):
     async def start(self) -> None:
-        self._queue: asyncio.Queue[tuple[int, int]] = asyncio.Queue()
+        self._work: asyncio.Queue[Callable[[], Coroutine[None, None, None]]] = asyncio.Queue()
+        self._warned: deque[int] = deque(maxlen=MAX_UNSENT)
         self._unsent: set[int] = set()
-        self._latest_of_job: dict[int, asyncio.Task[None]] = {}
+        self._latest_of_job: dict[int, asyncio.Task[None] | None] = {}
         self._turns = {kind: asyncio.Semaphore(AT_ONCE) for kind in ("mail", "webhook")}
         self._saving = asyncio.Lock()
         self._newest = 0
@@ -49,9 +52,7 @@ class Notifier(Extension):
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             while True:
-                job_id, entry_id = await self._queue.get()
-                work = self._handle(job_id, entry_id, self._latest_of_job.get(job_id))
-                self._latest_of_job[job_id] = group.create_task(work)
+                group.create_task((await self._work.get())())
 
     async def admit(self, submission: Submission) -> None:
         wish, settings = submission.request.notify, self.manager.settings.notify
@@ -82,12 +83,24 @@ class Notifier(Extension):
         if _wants_notices(job):
             self._enqueue(job.id, entry.id)
 
+    def warned(self, job: Job, text: str) -> None:
+        """Nobody has to ask to hear that maintenance will end their job. An array hears it once,
+        and whoever runs an interactive job is told on the terminal."""
+        whole = job.parent_id or job.id
+        if (
+            self.manager.settings.notify.mail
+            and job.queue != INTERACTIVE
+            and whole not in self._warned
+        ):
+            self._warned.append(whole)
+            self._work.put_nowait(partial(self._warn, Notice(self._newest, "warning", text, job)))
+
     def _enqueue(self, job_id: int, entry_id: int) -> None:
         if len(self._unsent) >= MAX_UNSENT:
             log.warning("dropped a notice for job %d: %d others wait", job_id, MAX_UNSENT)
             return
         self._unsent.add(entry_id)
-        self._queue.put_nowait((job_id, entry_id))
+        self._work.put_nowait(partial(self._handle, job_id, entry_id))
 
     async def _catch_up(self) -> None:
         store = self.manager.store
@@ -111,7 +124,9 @@ class Notifier(Extension):
             done = min(self._unsent) - 1 if self._unsent else self._newest
             await rows.save(self.manager.store, ValueRow(key=_SENT_UP_TO, value=str(done)))
 
-    async def _handle(self, job_id: int, entry_id: int, earlier: asyncio.Task[None] | None) -> None:
+    async def _handle(self, job_id: int, entry_id: int) -> None:
+        earlier = self._latest_of_job.get(job_id)
+        self._latest_of_job[job_id] = asyncio.current_task()
         if earlier:
             await earlier  # a job's notices arrive in order
         try:
@@ -134,15 +149,25 @@ class Notifier(Extension):
         job, wish = await self.manager.job(str(job_id)), (await self.manager.request(job_id)).notify
         if not (wish and _wants_notices(job) and set(events) & set(wish.on)):
             return
-        notice = Notice(entry_id, events[0], entry.message, job)
+        await self._deliver(Notice(entry_id, events[0], entry.message, job), wish)
+
+    async def _warn(self, notice: Notice) -> None:
+        try:
+            wish = (await self.manager.request(notice.job.id)).notify
+            await self._deliver(notice, wish or Notify())
+        except Exception:
+            log.exception("could not warn the owner of job %d", notice.job.id)
+
+    async def _deliver(self, notice: Notice, wish: Notify) -> None:
+        job = notice.job
         settings, deliveries = self.manager.settings.notify, []
         recipients = [name for name in _recipients(wish, job.user) if is_mailbox(name)]
         if recipients and settings.mail:
             mail = partial(asyncio.to_thread, send_mail, settings.mail, recipients, notice)
-            deliveries.append(self._persist("mail", job_id, mail))
+            deliveries.append(self._persist("mail", job.id, mail))
         if wish.webhook and self._allows(wish.webhook):  # the list may have changed since
             post = partial(self._post, wish.webhook, notice)
-            deliveries.append(self._persist("webhook", job_id, post))
+            deliveries.append(self._persist("webhook", job.id, post))
         await asyncio.gather(*deliveries)
 
     async def _persist(self, kind: str, job_id: int, send: Callable[[], Awaitable[None]]) -> None:

@@ -1,0 +1,36 @@
+import pytest
+
+from tests.cluster import BASE_IMAGE
+from tests.slurm_site import SlurmSite
+
+pytestmark = pytest.mark.cluster
+
+SCRIPT = """
+#SBATCH --nodes=2 --ntasks-per-node=2 --overcommit --mem=256M
+set -e
+hosts=($(scontrol show hostnames "$SLURM_JOB_NODELIST"))
+export MASTER_ADDR=${hosts[0]}
+echo "${hosts[@]}"
+srun -l sh -c 'echo $SLURMD_NODENAME $RIDGE_RANK $SLURM_LOCALID $MASTER_ADDR' | sort
+echo from the first | srun -N1 -n1 -w "${hosts[1]}" cat
+srun -N1 -n1 -w "${hosts[1]}" getent hosts "$MASTER_ADDR" | grep -c "$(hostname -i)"
+srun -N1 -n1 -w "${hosts[1]}" sh -c 'exit 7' 2>/dev/null || echo "exit $?"
+squeue -h -j "$SLURM_JOB_ID" -o %T
+"""
+
+
+def test_a_script_of_two_nodes_runs_steps_on_both(kubernetes):
+    with kubernetes.manager(image=BASE_IMAGE) as manager:
+        names, *lines = SlurmSite(manager).batch_output(SCRIPT)
+    first, second = names.split()
+    assert first != second
+    assert lines == [
+        f"0: {first} 0 0 {first}",
+        f"1: {first} 0 1 {first}",
+        f"2: {second} 1 0 {first}",
+        f"3: {second} 1 1 {first}",
+        "from the first",
+        "1",
+        "exit 7",
+        "RUNNING",
+    ]
