@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 
 NOTHING = "-"
 _GAP = "  "
-_NARROWEST_LAST_COLUMN = 24
+_INDENT = "    "
+_NARROWEST_LAST_COLUMN = 36
 _BOLD, _DIM, _RED, _GREEN, _YELLOW, _BLUE, _MAGENTA = "1", "2", "31", "32", "33", "34", "35"
 _STATE_COLOURS = {
     word: colour
@@ -41,7 +42,7 @@ def print_json(data: object) -> None:
 def print_table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], cut: bool = True
 ) -> None:
-    """In a terminal the last column is cut to fit, so put the long text there."""
+    """Put long text last: in a terminal it is cut to fit, or gets a line of its own."""
     columns = os.get_terminal_size().columns if cut and sys.stdout.isatty() else None
     print("\n".join(table(headings, rows, columns)))
 
@@ -53,22 +54,27 @@ def table(
     names = [heading.removeprefix(">") for heading in headings]
     cells = [[plain(name) for name in names], *([plain(value) for value in row] for row in rows)]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    room = columns and max(
-        columns - sum(widths[:-1]) - len(_GAP) * len(widths), _NARROWEST_LAST_COLUMN
-    )
+    room = columns - sum(widths[:-1]) - len(_GAP) * len(widths) if columns else widths[-1]
     coloured = _uses_colour()
     lines = []
-    for row in cells:
-        if room and len(row[-1]) > room:
-            row[-1] = row[-1][: room - 1] + "…"
+    for *row, last in cells:
         parts = []
-        for heading, width, cell in zip(headings, widths, row, strict=True):
+        if columns and len(last) > room:
+            if room >= _NARROWEST_LAST_COLUMN:
+                last = shortened(last, room)
+            else:
+                last = f"\n{_INDENT}{shortened(last, columns - len(_INDENT))}"
+        for heading, width, cell in zip(headings, widths, [*row, last], strict=True):
             padding = " " * (width - _width(cell))
             if coloured and heading == "STATE" and cell in _STATE_COLOURS:
                 cell = _paint(cell, _STATE_COLOURS[cell])
             parts.append(padding + cell if heading.startswith(">") else cell + padding)
         lines.append(_GAP.join(parts).rstrip())
     return [bold(lines[0]), *lines[1:]]
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def print_fields(fields: Iterable[tuple[str, object]]) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-from cli.display import local_time, print_table
+from cli.display import local_time, print_table, shortened
 from manager.units import format_duration, format_memory
 
 Job = dict[str, Any]
 
-HEADINGS = (">ID", "NAME", "USER", "QUEUE", "STATE", "RESOURCES", ">TIME", "WHERE OR WHY")
+HEADINGS = (">ID", "NAME", "USER", "QUEUE", "STATE", "RESOURCES", ">TIME", "NOTE")
 QUEUE_HEADINGS = ("QUEUE", ">LIMIT", ">RUNNING", ">SUSPENDED", ">WAITING")
 _LONGEST_NAME = 28
 
@@ -18,10 +18,9 @@ def print_jobs(jobs: Iterable[Job]) -> None:
 
 
 def job_row(job: Job) -> list[object]:
-    name = job["name"]
     return [
         label(job),
-        name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…",
+        shortened(job["name"], _LONGEST_NAME),
         job["user"],
         job["queue"],
         job["state"],

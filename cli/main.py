@@ -1,5 +1,6 @@
 """The entry point of `ridge`. However a command fails, the user gets one line."""
 
+import io
 import os
 import signal
 import sys
@@ -45,6 +46,7 @@ def ridge(
 
 
 def main() -> int:
+    _prepare_streams()
     try:
         code = app(prog_name="ridge", standalone_mode=False)
         sys.stdout.flush()
@@ -64,12 +66,22 @@ def main() -> int:
     return code if isinstance(code, int) else 0
 
 
+def _prepare_streams() -> None:
+    # If stdin, stdout or stderr is closed, the manager's socket would take its number.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+    sys.stdout = sys.stdout or os.fdopen(1, "w")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
+
+
 def _misused(error: typer.TyperException) -> int:
     message = error.format_message()
     if message.startswith("Usage:"):  # A group was called with no command.
         print(message)
         return 0
-    message = " ".join(message.split()).replace("Value error, ", "")
+    message = " ".join(message.split()).replace("valid int range", "whole number")
     message = message[:1].lower() + message[1:]
     context = getattr(error, "ctx", None)
     if context and not message.endswith("?") and "--help" not in message:

@@ -88,6 +88,7 @@ def _adopt(app: typer.Typer) -> None:
 
 def _make_plain(command: Any) -> None:
     command.rich_markup_mode = None
+    command.short_help = re.split(r"(?<=\.)\s", command.help or "")[0]  # wrapped, not cut
     command.help = _keep_layout(command.help)
     command.epilog = _keep_layout(command.epilog)
     for subcommand in getattr(command, "commands", {}).values():

@@ -79,4 +79,5 @@ def _why_it_ended(log: Path, offset: int) -> str:
         file.seek(offset)
         lines = file.read().decode(errors="replace").splitlines()
     errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
-    return errors[-1] if errors else f"the manager ended as it started. See {log}."
+    last_words = f" ({lines[-1]})" if lines else ""
+    return errors[-1] if errors else f"the manager ended as it started{last_words}. See {log}."

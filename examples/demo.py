@@ -14,6 +14,7 @@ from pathlib import Path
 
 from cli.client import Client
 from cli.display import bold
+from manager.errors import RidgeError
 
 CONFIG = """\
 [local]
@@ -127,9 +128,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.alarm(PATIENCE_S)
     print("One node of 4 cores. Normal jobs move after 4 s; longtime jobs are promoted after 6 s.")
-    with contextlib.suppress(KeyboardInterrupt), private_manager():
-        play(Story())
-        print("\nNow try your own: ridge run -- hostname")
+    try:
+        with contextlib.suppress(KeyboardInterrupt), private_manager():
+            play(Story())
+    except RidgeError as error:
+        sys.exit(f"error: {error}")
 
 
 if __name__ == "__main__":

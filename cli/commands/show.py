@@ -80,7 +80,7 @@ def _work(job: Job, request: dict[str, Any]) -> Iterator[Field]:
 
 
 def _findings(job: Job) -> Iterator[Field]:
-    if used := job["used"]:
+    if (used := job["used"]) and "usage" not in job["details"]:  # which says it in words
         cpu_s, peak, gpu = used["cpu_s"], used["peak_memory_mib"], used["gpu_utilization"]
         yield "CPU time", None if cpu_s is None else format_duration(cpu_s)
         yield "peak memory", None if peak is None else format_memory(peak)

@@ -40,7 +40,7 @@ def top(
       ridge top --every 10s
     """
     interval = max(parse_duration(every), SHORTEST_INTERVAL_S)
-    lines = _view(Client(), *shutil.get_terminal_size((120, 50)))
+    lines = _view(Client(), shutil.get_terminal_size((80, 50)).lines)
     if not has_terminal():
         print("\n".join(lines))
         return
@@ -52,7 +52,7 @@ def top(
             if select.select([0], [], [], interval)[0] and os.read(0, 1) in (b"q", b"Q", b""):
                 return
             try:
-                lines = _view(client, *shutil.get_terminal_size())
+                lines = _view(client, shutil.get_terminal_size().lines)
             except Unreachable as error:
                 lines = [plain(error)]
 
@@ -70,7 +70,7 @@ def _whole_screen() -> Iterator[None]:
         termios.tcsetattr(0, termios.TCSADRAIN, modes)
 
 
-def _view(client: Client, columns: int, rows: int) -> list[str]:
+def _view(client: Client, rows: int) -> list[str]:
     queues, nodes = client.get("/status")["queues"], client.get("/nodes")
     lines = [f"{bold('Ridgeline')}  {time.strftime('%X')}  nodes: {len(nodes)}", *_meters(nodes)]
     room = rows - len(lines) - _LINES_OF_A_HEADING * (len(queues) + 1)
@@ -80,7 +80,7 @@ def _view(client: Client, columns: int, rows: int) -> list[str]:
         shown[queue["name"]] = _head(client, queue, room // (len(queues) - len(shown)))
         room -= len(shown[queue["name"]])
     jobs = [job for queue in queues for job in shown[queue["name"]]]
-    heading, *body = table(HEADINGS, map(job_row, jobs), columns)
+    heading, *body = table(HEADINGS, map(job_row, jobs))
     lines += ["", heading]
     for queue in queues:
         count = len(shown[queue["name"]])

@@ -33,7 +33,7 @@ export function jobPage({ me, ref, signal }) {
       el("span.aside", `${clock(entry.at)} · ${entry.state} in ${entry.queue}`), el("p", entry.message))));
     if (!own) update(history, el("li.aside", `Only ${job.user} may see this job's history and output.`));
     if (own && !job.tasks && !output.firstChild) output.append(outputPane(path, signal));
-    if (own && job.details.roofline?.band && !chart.firstChild) chart.append(await chartCard(path, signal));
+    if (own && job.details.efficiency?.score != null && !chart.firstChild) chart.append(await chartCard(path, signal));
   }
 
   const content = el("div.stack",
@@ -45,7 +45,7 @@ export function jobPage({ me, ref, signal }) {
 }
 
 function factsOf(job) {
-  const { cpu_s: cpu, peak_memory_mib: peak, gpu_utilization: gpu } = job.used ?? {};
+  const { cpu_s: cpu, peak_memory_mib: peak, gpu_utilization: gpu } = (!job.details.usage && job.used) || {};
   return [
     ["Reason", job.reason],
     ["Likely start", job.estimated_start && `${clock(job.estimated_start)}, ${fromNow(job.estimated_start)}`],
@@ -81,7 +81,12 @@ function flattened(name, value) {
 
 // As an image, the chart can run no script, whatever the names of a program's functions.
 async function chartCard(path, signal) {
-  const src = URL.createObjectURL(await (await send("GET", `${path}/roofline.svg`)).blob());
+  const [image, { advice }] = await Promise.all([
+    send("GET", `${path}/chart`, { query: { format: "svg" } }), get(`${path}/profile`),
+  ]);
+  const src = URL.createObjectURL(await image.blob());
   signal.addEventListener("abort", () => URL.revokeObjectURL(src));
-  return card("Roofline", null, el("img.chart", { src, alt: "The program's hot loops under the node's ceilings" }));
+  return card("Roofline", null,
+    el("img.chart", { src, alt: "The program's hot loops under the node's ceilings" }),
+    advice.map((sentence) => el("p.advice", sentence)));
 }

@@ -21,7 +21,7 @@ export function timeline(queues, ended) {
 
   const scale = scaleFor(live.length ? live : past, now);
   const rows = [...past.filter(({ end }) => end > scale.from), ...live];
-  const legend = el("span.legend", ["ran", "may run", "planned"].map((text) => el("span", bar(text), text)));
+  const legend = el("span.legend", ["ran", "may run", "paused", "planned"].map((text) => el("span", bar(text), text)));
   return card("Timeline", legend, el("div.timeline",
     el("div.grid", scale.ticks.map((tick) => el(`div.tick${tick ? "" : ".now"}`,
       { style: { left: percent(scale.place(now + tick * 1000)) } },
@@ -70,10 +70,15 @@ const bar = (kind, style) => el("span.bar", { data: { kind }, style });
 function lane({ job, planned, start, end }, { place }, now) {
   const between = (kind, from, to) =>
     bar(kind, { left: percent(place(from)), width: percent(place(to) - place(from)) });
+  function bars() {
+    if (planned) return [between("planned", start, end)];
+    // When it paused is not known here, only how long it ran in all.
+    const pause = start + job.run_time_s * 1000;
+    if (job.state === "suspended") return [between("ran", start, pause), between("paused", pause, now)];
+    return [between("ran", start, Math.min(end, now)), end > now && between("may run", now, end)];
+  }
   const title = `${job.name}: ${job.state}, ${resources(job)}, from ${clock(start)}`;
-  return el("a.lane", { href: `#/jobs/${job.id}`, title, data: { queue: job.queue, state: job.state, over: Boolean(job.ended_at) } },
+  return el("a.lane", { href: `#/jobs/${job.id}`, title, data: { queue: job.queue, over: Boolean(job.ended_at) } },
     el("span.name", el("span.id", label(job)), job.name),
-    el("span.track",
-      planned ? between("planned", start, end) : between("ran", start, Math.min(end, now)),
-      !planned && end > now && between("may run", now, end)));
+    el("span.track", bars()));
 }

@@ -36,6 +36,11 @@ def test_run_loses_no_byte(background):
     assert background("run", "cat").communicate(data, PATIENCE_S) == (data, b"")
 
 
+def test_a_closed_stdin_is_an_empty_one(background):
+    client = background("run", "wc", "-c", stdin=None, preexec_fn=lambda: os.close(0))
+    assert client.communicate(timeout=PATIENCE_S) == (b"0\n", b"")
+
+
 def test_signals_reach_a_job_that_does_not_read_its_input(background):
     with open("/dev/zero", "rb") as endless:
         client = background("run", "--", "sh", "-c", TRAPS, stdin=endless)
@@ -82,9 +87,9 @@ def test_the_warning_before_a_maintenance_reaches_the_terminal(live, background)
     client = background("run", "--", "sh", "-c", TRAPS)
     client.stdout.readline()
     node = live.get("/nodes")[0]["name"]
-    live.post(f"/nodes/{node}/drain", deadline=parse_moment("20s"), reason="new fans")
+    live.post(f"/nodes/{node}/drain", deadline=parse_moment("20s"))
     try:
-        assert b"new fans" in client.stderr.readline()
+        assert b"will be stopped" in client.stderr.readline()
     finally:
         live.post(f"/nodes/{node}/resume")
 
