@@ -3,9 +3,27 @@
 from dataclasses import dataclass
 
 
+@dataclass(frozen=True)
+class Plan:
+    """What makes a job of a trace more than a plain one. Other jobs are named by their ids."""
+
+    # Task numbers, such as `0-99%10`. Each task has the job's size and run time.
+    array: str = ""
+    min_tasks: int = 0
+    max_tasks: int = 0
+    # Such as ("success", 7).
+    after: tuple[tuple[str, int | str], ...] = ()
+    inside: int | str | None = None
+    # Makes the job a meta-queue, which is given back after so many seconds without a task.
+    idle: float | None = None
+    # Seconds from its submission until it may begin.
+    delay: float = 0
+    band: str = "normal"
+
+
 @dataclass(slots=True)
 class TraceJob:
-    """One job of a trace. Millions are held at once, so every field is a plain value."""
+    """One job of a trace. Millions are held at once."""
 
     id: int | str
     submit: float
@@ -27,6 +45,8 @@ class TraceJob:
     backfill_only: bool = False
     # As read, where the trace gives cores besides a size in another unit.
     cores: int = 0
+    group: str = ""
+    plan: Plan | None = None
 
 
 @dataclass(slots=True)

@@ -6,6 +6,7 @@ follow the cell's text in a message, for one that it cannot read.
 
 import math
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from manager.errors import RidgeError
@@ -18,6 +19,8 @@ UNKNOWN |= {"unlimited", "infinite", "partition_limit"}
 LARGEST = 10**15
 # As seconds this is the year 5138, and as milliseconds 1973.
 _MILLISECONDS_FROM = 10**11
+
+_SERIAL_OF_1970, _SERIAL_OF_2060 = 25569, 58441
 
 _GROUPED = re.compile(r"\d{1,3}([,. \u00a0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2},\d{3}")
@@ -76,10 +79,13 @@ def instant(text: str, unit: float = 1, date_format: str | None = None) -> float
     """Seconds on the trace's own clock, or Unix time. A date without a zone is taken as UTC."""
     if text.lower() in UNKNOWN:
         return None
-    if not date_format and not any(mark in text[1:] for mark in "-/:") and text.count(".") < 2:
+    bare = not any(mark in text[1:] for mark in "-/:") and text.count(".") < 2
+    if date_format in ("days", "seconds") or (bare and not date_format):
         value = number(text)
         if value is None:
             return None
+        if date_format == "days":
+            value = round((value - _SERIAL_OF_1970) * 86400)
         value *= unit
         if value >= _MILLISECONDS_FROM * 1000:
             raise ValueError("is too large for a time in seconds or milliseconds")
@@ -98,6 +104,13 @@ def instant(text: str, unit: float = 1, date_format: str | None = None) -> float
         ) from None
     stamp = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     return int(stamp) if stamp.is_integer() else stamp
+
+
+def look_like_serials(times: Sequence[float]) -> bool:
+    """Whether these could be a spreadsheet's dates, in days from 1900, as well as seconds."""
+    return all(_SERIAL_OF_1970 < time < _SERIAL_OF_2060 for time in times) and any(
+        time % 1 for time in times
+    )
 
 
 def mebibytes(text: str, unit: float = 1) -> float | None:

@@ -11,7 +11,7 @@ JOB_HEADINGS = {
     "id": "jobid id jobnumber jobidraw job jobno name",
     "submit": "submit submittime submitted submittedat submittedtime submission submissiontime "
     "submitdate arrival arrivaltime creationtime created createdat queuedtimestamp queued qtime",
-    "start": "start starttime started startedat starttimestamp scheduledtime begin",
+    "start": "start starttime started startedat starttimestamp scheduledtime",
     "end": "end endtime ended endedat endtimestamp finish finishtime finished finishedat "
     "completiontime deletiontime",
     "run": "run runtime elapsedraw elapsed elapsedtime duration executiontime actualruntime "
@@ -30,9 +30,18 @@ JOB_HEADINGS = {
     "memory": "memory mem reqmem requestedmemory",
     "tres": "alloctres reqtres",
     "user": "user username userid uid owner",
+    "group": "account project group groupname groupid gid",
     "queue": "queue partition queuename",
     "state": "state status jobstate",
     "title": "jobname",
+    "array": "array",
+    "min_tasks": "mintasks",
+    "max_tasks": "maxtasks",
+    "after": "after",
+    "inside": "inside",
+    "idle": "metaqueueidle",
+    "delay": "beginafter",
+    "band": "band",
 }
 NODE_HEADINGS = {
     "name": "name node nodename hostname host sn",

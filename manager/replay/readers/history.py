@@ -50,6 +50,11 @@ def _job(entry: Mapping[str, Any]) -> TraceJob | str:
     )
     if submit is None:
         return "no submit time"
+    tasks = entry.get("tasks")
+    if tasks and tasks.get("kind") != "meta-queue":
+        return "an array, which counts by its tasks"
+    if entry.get("parent_id") is not None and entry.get("task_id") is None:
+        return "a task inside a meta-queue, which counts as one job"
     if end is None:
         return "not finished"
     # Time spent suspended lies between the start and the end, and is not run time.
@@ -67,6 +72,7 @@ def _job(entry: Mapping[str, Any]) -> TraceJob | str:
         estimate=cells.number(str(entry["time_limit_s"])) or None,
         procs=cores,
         user=str(entry["user"]),
+        group=str(entry.get("group", "")),
         queue=str(entry.get("submitted_queue") or entry["queue"]).lower(),
         nodes=nodes,
         memory_mib=int(entry["memory_mib"] or 0) * nodes,

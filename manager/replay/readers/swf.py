@@ -74,6 +74,7 @@ def read_jobs(path: str, lines: Iterable[str], first_line: int, trace: Trace) ->
             record = TraceJob(
                 job, submit, run, estimate, size, intern(fields[11]), intern(fields[14])
             )
+            record.group = intern(fields[12])
             if memory > 0:
                 record.memory_mib = memory * size // 1024
             add(record)

@@ -6,16 +6,24 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from sys import intern
+from typing import TYPE_CHECKING, TypeVar
 
-from manager.replay.readers import cells
+from manager.errors import RidgeError
+from manager.replay.readers import cells, plans
 from manager.replay.readers.columns import Column, Layout, recognise
-from manager.replay.readers.source import bad_line, quoted
+from manager.replay.readers.source import bad_line, label, quoted
 from manager.replay.records import TraceJob
 from manager.replay.trace import Trace
+
+if TYPE_CHECKING:
+    from _csv import Reader
+
+T = TypeVar("T")
 
 SEPARATORS = "|,;\t "
 HEADER_WITHIN = 30  # lines
 UNFINISHED = {"pending", "held", "starting", "running", "suspended", "stopping", "requeued"}
+_WORDS = {"id", "name", "user", "queue", "title", "group", "after", "inside"}
 _STEP = re.compile(r"\d[\d_+]*\.(?:batch|extern|interactive|\d[\d+]*)", re.IGNORECASE)
 
 
@@ -53,12 +61,12 @@ def split(line: str, separator: str) -> list[str]:
         return []
 
 
-def _reader(lines: Iterable[str], separator: str) -> "csv._reader":
-    # sacct quotes nothing, so a quotation mark in a job's name opens nothing.
-    quoting = csv.QUOTE_NONE if separator == "|" else csv.QUOTE_MINIMAL
+def _reader(lines: Iterable[str], separator: str) -> "Reader":
     if separator == " ":
         lines = (line.strip() for line in lines)
-    return csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
+    # sacct quotes nothing, so a quotation mark in a job's name opens nothing.
+    quote = None if separator == "|" else '"'
+    return csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=True)
 
 
 class Row:
@@ -71,7 +79,7 @@ class Row:
         column = self._columns.get(field)
         return self._values[column.position].strip().strip('"') if column else ""
 
-    def read(self, field: str, parse: Callable[[str, float], float | None]) -> float | None:
+    def read(self, field: str, parse: Callable[[str, float], T | None]) -> T | None:
         text = self.text(field)
         if not text:
             return None
@@ -79,11 +87,31 @@ class Row:
         try:
             return parse(text, column.unit)
         except ValueError as error:
-            problem = f"{column.heading} {quoted(text)} {error}"
-            raise bad_line(self._path, self._line, problem) from None
+            raise self.bad(f"{column.heading} {quoted(text)} {error}") from None
+
+    def bad(self, problem: str) -> RidgeError:
+        return bad_line(self._path, self._line, problem)
 
     def count(self, field: str) -> float:
         return self.read(field, lambda text, unit: (cells.count(text) or 0) * unit) or 0
+
+
+class _Points:
+    """Where semicolons separate, `7.200` may be 7,200, unless some other point is a decimal one."""
+
+    doubtful: tuple[int, str] | None = None
+    decimal = False
+
+    def see(self, line: int, values: Sequence[str], header: Header) -> None:
+        for field, column in header.columns.items():
+            text = values[column.position].strip()
+            if field in _WORDS or not re.fullmatch(r"\d*\.\d+", text):
+                continue
+            if not re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+                self.decimal = True
+            elif not self.doubtful:
+                doubt = "may have a decimal point or a thousands point: write it with neither"
+                self.doubtful = line, f"{column.heading} {quoted(text)} {doubt}"
 
 
 def rows(path: str, lines: Iterable[str], header: Header) -> Iterator[Row]:
@@ -94,6 +122,7 @@ def rows(path: str, lines: Iterable[str], header: Header) -> Iterator[Row]:
     title = header.columns.get("title")
     headings = [heading.lower() for heading in header.headings]
     line = header.lines + 1
+    points = _Points()
     try:
         for values in reader:
             first = next((value.strip().lower() for value in values if value.strip()), "#")
@@ -106,10 +135,14 @@ def rows(path: str, lines: Iterable[str], header: Header) -> Iterator[Row]:
                     cause = " (is the file cut off?)" if len(values) < least else ""
                     problem = f"{len(values)} fields where the header has {width}{cause}"
                     raise bad_line(path, line, problem)
+                if header.separator == ";":
+                    points.see(line, values, header)
                 yield Row(path, line, values, header)
             line = header.lines + reader.line_num + 1
     except csv.Error as error:
         raise bad_line(path, line, str(error)) from None
+    if points.doubtful and not points.decimal:
+        raise bad_line(path, *points.doubtful)
 
 
 def read_jobs(
@@ -118,6 +151,7 @@ def read_jobs(
     if "id" not in header.columns and not header.headings[0]:
         header.columns["id"] = Column(0, "the index")
     from_sacct = header.separator == "|" or "state" in header.columns
+    has_plans = not plans.FIELDS.isdisjoint(header.columns)
     steps = 0
     sized: list[tuple[TraceJob, dict[str, int]]] = []
     for row in rows(path, lines, header):
@@ -126,10 +160,16 @@ def read_jobs(
         elif isinstance(job := _timed_job(row, layout), str):
             trace.tally.skipped[job] += 1
         else:
+            job.plan = plans.read_plan(row) if has_plans else None
             sized.append((job, _resources(row, job, trace)))
     if steps:
         trace.tally.notes.append(f"{steps:,} rows are steps of jobs, not jobs")
     _keep_sized(sized, trace)
+    if not layout.date_format and cells.look_like_serials([job.submit for job in trace.jobs]):
+        raise RidgeError(
+            f"{label(path)}: submit times such as {trace.jobs[0].submit} may be a spreadsheet's "
+            "days. Give --date-format days, or --date-format seconds."
+        )
     if "id" not in header.columns:
         trace.jobs.sort(
             key=lambda job: (job.submit, job.run, job.procs, job.estimate or 0, job.user)
@@ -148,6 +188,8 @@ def _timed_job(row: Row, layout: Layout) -> TraceJob | str:
     request = row.read("request", cells.seconds) or None
     if row.text("state").lower() in UNFINISHED:
         return "not finished"
+    if run is None and row.text("idle"):
+        run = request or 1  # A meta-queue lasts as long as its tasks, whatever is put here.
     if run is None:
         start, end = row.read("start", instant), row.read("end", instant)
         run = 0 if start is None or end is None else end - start
@@ -156,7 +198,8 @@ def _timed_job(row: Row, layout: Layout) -> TraceJob | str:
     if run <= 0:
         return "no run time"
     user, queue = intern(row.text("user")), intern(row.text("queue").lower())
-    return TraceJob(cells.job_id(row.text("id")), submit, run, request, 0, user, queue)
+    name, group = cells.job_id(row.text("id")), intern(row.text("group"))
+    return TraceJob(name, submit, run, request, 0, user, queue, group=group)
 
 
 def _resources(row: Row, job: TraceJob, trace: Trace) -> dict[str, int]:

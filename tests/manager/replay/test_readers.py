@@ -102,6 +102,8 @@ def test_the_form_of_a_file_changes_no_job(read, text, form):
         (CSV.replace("3700", '"3,700"'), "line 3: .*decimal comma or a thousands comma"),
         (CSV.replace("3700", '"3700'), "line 3"),
         (SACCT.replace("2023-11-14T22:13:20", "01/02/2023"), "line 2: .*--date-format"),
+        (CSV.replace(",", ";").replace("3700", "3.700"), "line 3: .*thousands point"),
+        ("submit,run,procs\n45304.5,9,1\n", "--date-format days"),
         ('[\n{"id": 1,\n', "line 3: the JSON is cut off"),
         ("[" * 100_000, "not a list"),
         ('[{"id": 1}]', "entry 1 lacks 'submitted_at'"),
@@ -166,6 +168,7 @@ def test_other_headings_and_dates_are_given_by_options(read):
         "%d/%m/%Y %H:%M",
     )
     assert (trace.jobs[0].submit, trace.jobs[0].run, trace.jobs[0].procs) == (EPOCH - 20, 90, 3)
+    assert read("submit,run,procs\n25570.5,9,1\n", None, "days").jobs[0].submit == 1.5 * 86400
     with pytest.raises(RidgeError, match="no column 'Lasted'"):
         read(CSV, "run=Lasted")
 

@@ -1,0 +1,206 @@
+"""Replay job traces under other policies."""
+
+import gc
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cli import studies
+from cli.display import print_json
+from cli.studies import MACHINE, OUTPUT, POLICY, WORKLOAD, choice, listed, option, within
+from manager.errors import RidgeError
+from manager.orders import load_order
+from manager.replay.injection import Injection, compare_with_host
+from manager.replay.readers import read_trace
+from manager.replay.readers.columns import Layout
+from manager.replay.reservations import Reservation
+from manager.replay.runs import compare
+from manager.replay.schedule import write_schedule
+from manager.replay.site import Site, load_site
+from manager.replay.study import Variations, plan, read_traces, set_up
+from manager.replay.workload import ESTIMATES, Changes
+from manager.units import parse_duration
+from queues import BACKFILLS, ORDERS, QUEUES
+
+app = typer.Typer()
+
+_STUDY = "Fusion, injection and scores"
+_MOST_SYNTHETIC = 50_000_000
+
+
+@app.command()
+def replay(
+    traces: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[TRACE]...",
+            help="SWF, sacct --parsable2, CSV or `ridge jobs --all --json`; plain, gzipped, or - "
+            "for standard input. Several share one machine. With none, a synthetic workload.",
+            show_default=False,
+        ),
+    ] = None,
+    order: Annotated[
+        list[str] | None,
+        option(POLICY, "--order", "LIST", f"{', '.join(ORDERS)} or FILE.py:CLASS. Default: fcfs."),
+    ] = None,
+    backfill: Annotated[
+        list[str] | None,
+        option(POLICY, "--backfill", "LIST", f"{', '.join(BACKFILLS)}. Default: easy."),
+    ] = None,
+    slack: Annotated[
+        str | None, option(POLICY, "--slack", "TIME", "How far slack may delay a job. Default: 1h.")
+    ] = None,
+    config: Annotated[
+        Path | None, option(POLICY, "--config", "TOML", "A site's queues, policy and nodes.")
+    ] = None,
+    queue: Annotated[
+        list[str] | None,
+        option(POLICY, "--queue", "OLD=NEW", "With --config, such as debug=interactive."),
+    ] = None,
+    reserve: Annotated[
+        list[str] | None,
+        option(
+            POLICY, "--reserve", "WHEN", "A reservation: from=30d,for=8h[,nodes=4][,group=NAME]."
+        ),
+    ] = None,
+    nodes: studies.Nodes = None,
+    cpus: studies.Cpus = None,
+    memory: studies.Memory = None,
+    gpus: studies.Gpus = 0,
+    node_list: studies.NodeList = None,
+    min_nodes: Annotated[
+        int, option(MACHINE, "--min-nodes", "N", "The least that it allocates to a job.", min=1)
+    ] = 1,
+    columns: studies.Columns = None,
+    date_format: studies.DateFormat = None,
+    since: studies.Since = None,
+    until: studies.Until = None,
+    load: studies.Load = 1,
+    estimates: Annotated[
+        str | None,
+        option(WORKLOAD, "--estimates", "KIND", "real (the default), exact or inflated."),
+    ] = None,
+    inflate: Annotated[
+        float | None,
+        option(WORKLOAD, "--inflate", "F", "Inflate run times by 1 to F times. Default: 4."),
+    ] = None,
+    synthetic: Annotated[
+        int | None,
+        option(WORKLOAD, "--synthetic", "JOBS", "Make up so many.", min=1, max=_MOST_SYNTHETIC),
+    ] = None,
+    seed: Annotated[int, option(WORKLOAD, "--seed", "N", "For all that is random.")] = 0,
+    align: Annotated[
+        bool, option(_STUDY, "--align", None, "Start all traces together, whatever their dates.")
+    ] = False,
+    downsize: Annotated[
+        list[str] | None,
+        option(_STUDY, "--downsize", "LIST", "Also on these percentages of the machine: 95,90."),
+    ] = None,
+    inject: Annotated[
+        str | None, option(_STUDY, "--inject", "TRACE", "Feed it to the backfill-only queue.")
+    ] = None,
+    inject_nodes: Annotated[
+        int | None, option(_STUDY, "--inject-nodes", "N", "Only its jobs up to this size.", min=1)
+    ] = None,
+    inject_time: Annotated[
+        str | None, option(_STUDY, "--inject-time", "TIME", "Only those that ask for no longer.")
+    ] = None,
+    scores: Annotated[
+        str | None,
+        option(_STUDY, "--scores", "SCORES", "Roofline scores: random, ann=0.8,bo=0.1 or a CSV."),
+    ] = None,
+    curve: Annotated[
+        list[str] | None,
+        option(
+            _STUDY, "--curve", "LIST", "What scores earn: none, linear, parabolic, exponential."
+        ),
+    ] = None,
+    head_start: Annotated[
+        str | None, option(_STUDY, "--head-start", "TIME", "The most that a score earns.")
+    ] = None,
+    as_json: studies.Json = False,
+    jobs_out: Annotated[
+        Path | None, option(OUTPUT, "--jobs-out", "CSV", "Write every job's times.", dir_okay=False)
+    ] = None,
+    report: studies.ReportFile = None,
+) -> None:
+    """Run a trace through the scheduler in virtual time. No manager is needed.
+
+    Lists of orders, backfillings, curves or sizes are compared side by side, on all cores.
+
+    Examples:
+      ridge replay
+      ridge replay kth.swf.gz --order fcfs,sjf --backfill easy,conservative --report kth.html
+      sacct -a -X -P -S 2025-01-01 -o ALL | ridge replay - --nodes 200 --config config.toml
+      ridge replay theta.swf polaris.swf --nodes 4360,552 --downsize 95,90,85,80
+      ridge replay theta.swf --inject polaris.swf --inject-nodes 128 --inject-time 30m
+    """
+    # Millions of records are made and none is freed, so a collection would only walk them all.
+    gc.disable()
+    _needs("--inject", inject, inject_nodes=inject_nodes, inject_time=inject_time)
+    _needs("--scores", scores, curve=curve, head_start=head_start)
+    _needs("--config", config, queue=queue)
+    studies.check_outputs([jobs_out, report], [*(traces or ()), inject, config, node_list, scores])
+    hardware = studies.hardware(nodes, cpus, memory, gpus, node_list)
+    layout = Layout.parse(columns, date_format)
+    changes = Changes(
+        since=since,
+        until=until,
+        align=align,
+        load=within("--load", load, 0.001, 1000),
+        min_size=min_nodes,
+        estimates=choice(
+            "--estimates", estimates or ("inflated" if inflate else "real"), ESTIMATES
+        ),
+        inflate=Changes.inflate if inflate is None else within("--inflate", inflate, 1, 1000),
+        seed=seed,
+        queues=dict(map(_renamed_queue, listed(queue))),
+    )
+    variations = Variations(
+        orders=[load_order(name) for name in listed(order)],
+        backfills=[choice("--backfill", word, BACKFILLS) for word in listed(backfill)],
+        slack_s=None if slack is None else parse_duration(slack),
+        reservations=[Reservation.parse(text) for text in reserve or ()],
+        downsize=[within("--downsize", word.rstrip("%"), 1, 100) for word in listed(downsize)],
+    )
+    site = load_site(config) if config else Site()
+
+    read = read_traces(traces or (), layout, hardware, synthetic, seed)
+    injection = None
+    if inject:
+        longest = None if inject_time is None else parse_duration(inject_time)
+        injection = Injection(read_trace(inject, layout), inject_nodes, longest)
+    subject = set_up(read, hardware, changes, site, injection)
+    if scores:
+        from manager.replay.scores import give_scores, rewards
+
+        give_scores(subject.workload, scores, seed)
+        bound = None if head_start is None else parse_duration(head_start)
+        variations = replace(variations, rewards=rewards(site, listed(curve), bound))
+
+    runs = plan(subject, variations)
+    results = compare_with_host(runs) if injection else compare(runs, bool(jobs_out or report))
+    if jobs_out:
+        write_schedule(jobs_out, results)
+    if report:
+        studies.write_report(report, subject.title, subject.headline, results)
+    if as_json:
+        answers = [result.as_json() for result in results]
+        print_json(answers if len(answers) > 1 else answers[0])
+    else:
+        studies.print_results(subject.headline, results)
+
+
+def _needs(flag: str, given: object, **dependents: object) -> None:
+    for name, value in dependents.items():
+        if value and not given:
+            raise RidgeError(f"--{name.replace('_', '-')} does nothing without {flag}. Give both.")
+
+
+def _renamed_queue(pair: str) -> tuple[str, str]:
+    old, equals, new = pair.rpartition("=")
+    if not equals:
+        raise RidgeError(f"--queue takes OLD=NEW, such as debug=interactive, not {pair!r}.")
+    return old.strip().lower(), choice("--queue", new.strip(), QUEUES)

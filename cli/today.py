@@ -1,0 +1,58 @@
+"""What `ridge whatif` and `tune` start from: some jobs, and today's nodes and policy."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cli.client import Client
+from cli.studies import POLICY, option
+from manager.replay.machine import Machine
+from manager.replay.readers import history, read_trace
+from manager.replay.readers.columns import Layout
+from manager.replay.readers.nodes import listed_nodes
+from manager.replay.site import Site, load_site, site_of
+from manager.replay.trace import Trace, sort_jobs
+
+TraceFile = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[TRACE]",
+        help="As for `ridge replay`. Default: the manager's history, nodes and policy.",
+        show_default=False,
+    ),
+]
+TodayFile = Annotated[
+    Path | None,
+    option(
+        POLICY,
+        "--today",
+        "TOML",
+        "Today's configuration. Default with a trace: one queue, FCFS and EASY.",
+    ),
+]
+Live = Annotated[
+    bool,
+    option(POLICY, "--live", None, "With a trace, take today's nodes and policy from the manager."),
+]
+
+
+def today(path: str | None, layout: Layout, config: Path | None, live: bool) -> tuple[Trace, Site]:
+    site = load_site(config) if config else Site()
+    if path and not live:
+        return read_trace(path, layout), site
+    client = Client()
+    if config is None:
+        from manager.config import Settings
+
+        site = site_of(Settings.model_validate(client.get("/foresight/policy")))
+    machine = Machine.of(listed_nodes("the manager's answer", client.get("/nodes")))
+    return read_trace(path, layout) if path else _history(client), replace(site, machine=machine)
+
+
+def _history(client: Client) -> Trace:
+    trace = Trace("the history")
+    history.read_jobs(trace.name, client.jobs(tasks=True), trace)
+    sort_jobs(trace.jobs)
+    return trace

@@ -1,0 +1,131 @@
+"""The machine that a trace is replayed on: a count of processors, or nodes that jobs share."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from manager.errors import RidgeError, did_you_mean
+from manager.replay.records import TraceJob
+from manager.replay.trace import Tally
+from queues import Node, Resources
+
+# What a node has for each core when memory plays no part: any amount would do.
+_NOMINAL_MIB_PER_CORE = 4096
+MAX_NODES = 200_000
+
+
+@dataclass(frozen=True)
+class Machine:
+    # In `unit`; with `nodes`, their cores.
+    size: int
+    unit: str
+    nodes: tuple[Node, ...] = ()
+    # Whether the nodes' memory is known, so that jobs compete for it.
+    has_memory: bool = True
+
+    @classmethod
+    def of(cls, nodes: Sequence[Node], has_memory: bool = True) -> "Machine":
+        cores = sum(node.capacity.cpus for node in nodes)
+        if not cores:
+            raise RidgeError("the machine would have no cores. Leave it at least one node.")
+        return cls(cores, "cores", tuple(nodes), has_memory)
+
+    @classmethod
+    def uniform(cls, count: int, cpus: int, memory_mib: int | None, gpus: int) -> "Machine":
+        _check_count(count)
+        capacity = Resources(cpus, memory_mib or cpus * _NOMINAL_MIB_PER_CORE, gpus)
+        nodes = [Node(f"node-{number}", capacity) for number in range(1, count + 1)]
+        return cls.of(nodes, has_memory=memory_mib is not None)
+
+    def __str__(self) -> str:
+        if self.nodes:
+            count = len(self.nodes)
+            return f"{count:,} node{'s' * (count > 1)} with {self.size:,} cores"
+        return f"{self.size:,} {self.unit}"
+
+    def downsized(self, percent: float) -> "Machine":
+        """Nodes are taken out evenly, so that every kind keeps its share."""
+        if not self.nodes:
+            return replace(self, size=max(1, round(self.size * percent / 100)))
+        kept = [
+            node
+            for place, node in enumerate(sorted(self.nodes, key=lambda node: node.capacity))
+            if round((place + 1) * percent / 100) > round(place * percent / 100)
+        ]
+        return Machine.of(kept, self.has_memory)
+
+    def grown(self, by: int, group: str | None = None) -> "Machine":
+        """With more or fewer nodes, of the commonest kind in the machine or in one group."""
+        if not self.nodes and group is None:
+            if self.size + by < 1:
+                raise RidgeError(f"the machine has only {self}. Take fewer away.")
+            return replace(self, size=self.size + by)
+        members = self.nodes if group is None else self._group(group)
+        if -by > len(members):
+            raise RidgeError(f"there are only {len(members)} such nodes. Take fewer away.")
+        _check_count(len(self.nodes) + by)
+        kinds = Counter(node.capacity for node in members)
+        commonest_first = sorted(members, key=lambda node: -kinds[node.capacity])
+        gone = {node.name for node in commonest_first[: max(0, -by)]}
+        model = commonest_first[0]
+        added = [replace(model, name=f"{model.name}+{number}") for number in range(1, by + 1)]
+        kept = [node for node in self.nodes if node.name not in gone]
+        return Machine.of(kept + added, self.has_memory)
+
+    def without(self, group: str) -> "Machine":
+        return self.grown(-len(self._group(group)), group)
+
+    def _group(self, group: str) -> list[Node]:
+        """The nodes that have this feature, GPU model or name."""
+        if not self.nodes:
+            raise RidgeError(
+                f"a machine of {self} has no group {group!r}. Describe its nodes with --machine."
+            )
+        members = [n for n in self.nodes if group in (n.name, n.gpu_model, *n.features)]
+        if not members:
+            groups = {name for n in self.nodes for name in (n.gpu_model, *n.features) if name}
+            raise RidgeError(f"no node is in a group {group!r}. {did_you_mean(group, groups)}")
+        return members
+
+
+def _check_count(nodes: int) -> None:
+    if nodes > MAX_NODES:
+        raise RidgeError(f"a replay takes at most {MAX_NODES:,} shared nodes. Give fewer.")
+
+
+def shape_jobs(jobs: Sequence[TraceJob], unit: str, machine: Machine, tally: Tally) -> None:
+    """Give each job its cores and its number of nodes, for a machine of shared nodes."""
+    kinds = Counter(node.capacity for node in machine.nodes)
+    whole_node = kinds.most_common(1)[0][0].cpus
+
+    @cache
+    def fewest_nodes(*totals: int) -> int:
+        for count in sorted({_nodes_needed(totals, kind) for kind in kinds} - {0}):
+            cpus, memory_mib, gpus = (math.ceil(total / count) for total in totals)
+            share = Resources(cpus, memory_mib, gpus)
+            if sum(there for kind, there in kinds.items() if kind.covers(share)) >= count:
+                return count
+        return 1
+
+    for job in jobs:
+        if unit == "nodes":
+            job.nodes = job.procs
+            job.procs = job.cores or job.procs * whole_node
+        elif unit == "GPUs":
+            job.procs = job.cores or job.procs
+        if not machine.has_memory:
+            job.memory_mib = 0
+        job.nodes = job.nodes or fewest_nodes(job.procs, job.memory_mib, job.gpus)
+        if job.procs % job.nodes:
+            job.procs += -job.procs % job.nodes
+            tally.altered["cores rounded up to be the same on each node"] += 1
+
+
+def _nodes_needed(totals: Sequence[int], kind: Resources) -> int:
+    """Zero if such nodes lack something altogether."""
+    needs = [(total, has) for total, has in zip(totals, kind[:3], strict=True) if total]
+    if not all(has for _, has in needs):
+        return 0
+    return max(math.ceil(total / has) for total, has in needs)

@@ -1,0 +1,113 @@
+"""One replay and its result, and several side by side."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+from manager.replay.driver import replay
+from manager.replay.machine import Machine
+from manager.replay.metrics import Metrics, measure
+from manager.replay.parallel import Report, run_all
+from manager.replay.records import Outcome, TraceJob
+from manager.replay.trace import Tally
+from manager.replay.workload import nothing_left
+from queues import Policy, Window
+
+if TYPE_CHECKING:
+    from queues.tasks.elastic import ElasticRules
+
+TOO_LARGE = "larger than the machine"
+_REFUSED = "fits no nodes, or is refused by a limit"
+
+
+@dataclass(frozen=True)
+class Reward:
+    """What a job's score means: its band, and the seconds of head start that it earns."""
+
+    band: Callable[[float], str]
+    head_start: Callable[[float], float]
+
+
+@dataclass(frozen=True)
+class Run:
+    # What tells it from the runs beside it, such as {"order": "sjf", "backfill": "easy"}.
+    labels: dict[str, str]
+    jobs: Sequence[TraceJob]
+    machine: Machine
+    policy: Policy
+    # What was left out or altered on the way from the files to `jobs`.
+    tally: Tally = field(default_factory=Tally)
+    reward: Reward | None = None
+    elastic: "ElasticRules | None" = None
+    windows: Sequence[Window] = ()
+
+
+@dataclass
+class Result:
+    labels: dict[str, str]
+    size: int
+    unit: str
+    metrics: Metrics
+    tally: Tally
+    outcomes: list[Outcome]
+    # For an injection: the same policy on the host's jobs alone, and the share of what was idle
+    # then that the injected jobs use.
+    host_alone: Metrics | None = None
+    rescued: float | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        answer = {
+            **self.labels,
+            "machine_size": self.size,
+            "unit": self.unit,
+            "skipped": self.tally.skipped.total(),
+            **_flat(self.metrics),
+            "skipped_by_reason": dict(sorted(self.tally.skipped.items())),
+            "altered_by_reason": dict(sorted(self.tally.altered.items())),
+            "notes": self.tally.notes,
+        }
+        if self.host_alone:
+            answer |= {"rescued_resource": self.rescued, "host_alone": _flat(self.host_alone)}
+        return answer
+
+
+def _flat(metrics: Metrics) -> dict[str, Any]:
+    figures = asdict(metrics)
+    waits, groups = figures.pop("waits"), figures.pop("by")
+    if len(groups["source"]) == 1:
+        del groups["source"]
+    return {**waits, **figures, **{f"by_{name}": group for name, group in groups.items()}}
+
+
+def compare(runs: Sequence[Run], keep_outcomes: bool = False) -> list[Result]:
+    tasks = [partial(_execute, run, keep_outcomes) for run in runs]
+    return run_all(tasks, sum(len(run.jobs) for run in runs))
+
+
+def _execute(run: Run, keep_outcomes: bool, report: Report) -> Result:
+    machine, jobs = run.machine, run.jobs
+    if not machine.nodes:
+        jobs = [job for job in jobs if job.procs <= machine.size]
+    if run.reward:
+        # Runs share their jobs, but never at once: each has a process or a turn of its own.
+        earned = cache(run.reward.head_start)
+        for job in jobs:
+            job.head_start = 0 if job.score is None else earned(job.score)
+    tally = run.tally + Tally(Counter({TOO_LARGE: len(run.jobs) - len(jobs)}))
+    if any(job.plan for job in jobs):
+        from manager.replay.campaign import Campaign
+
+        campaign = Campaign(machine, run.policy, run.elastic, run.windows)
+        outcomes = campaign.play(jobs, report)
+        tally += campaign.tally
+    else:
+        outcomes = replay(jobs, machine.nodes or machine.size, run.policy, report, run.windows)
+        tally += Tally(Counter({_REFUSED: len(jobs) - len(outcomes)}))
+    report(len(run.jobs))
+    if not outcomes:
+        raise nothing_left(f"the trace, on {machine},", tally)
+    metrics = measure(outcomes, machine.size, run.reward.band if run.reward else None)
+    kept = outcomes if keep_outcomes else []
+    return Result(run.labels, machine.size, machine.unit, metrics, tally, kept)

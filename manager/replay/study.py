@@ -1,0 +1,206 @@
+"""From what a person asked for to the runs that answer it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+from manager.errors import RidgeError
+from manager.replay.injection import Injection, inject
+from manager.replay.machine import Machine, shape_jobs
+from manager.replay.readers import read_trace
+from manager.replay.readers.columns import Layout
+from manager.replay.reservations import Reservation, windows
+from manager.replay.runs import TOO_LARGE, Reward, Run
+from manager.replay.site import Site
+from manager.replay.synthetic import DEFAULT_JOBS, DEFAULT_NODES, synthetic_trace
+from manager.replay.trace import Trace
+from manager.replay.workload import Changes, Workload, prepare
+from queues import QUEUES, Order, Policy
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What the options say of the machine."""
+
+    # One size for the machine, or one for each trace's own.
+    sizes: Sequence[int] = ()
+    # Of each node. With them, a size counts nodes that jobs share.
+    cpus: int | None = None
+    memory_mib: int | None = None
+    gpus: int = 0
+    node_list: str | None = None
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The jobs, and the machine and policy that they are replayed under unless a run says else."""
+
+    title: str
+    traces: Sequence[Trace]
+    workload: Workload
+    machine: Machine
+    site: Site
+
+    @property
+    def policy(self) -> Policy:
+        return self.site.policy
+
+    @property
+    def headline(self) -> str:
+        return f"{self.title}: {len(self.workload.jobs):,} jobs on {self.machine}"
+
+    def run(self, **labels: str) -> Run:
+        jobs, tally = self.workload.jobs, self.workload.tally
+        return Run(labels, jobs, self.machine, self.policy, tally, elastic=self.site.elastic)
+
+
+@dataclass(frozen=True)
+class Variations:
+    """Every combination of these is one run. An empty list leaves the policy's own."""
+
+    orders: Sequence[str | Order] = ()
+    backfills: Sequence[str] = ()
+    slack_s: float | None = None
+    reservations: Sequence[Reservation] = ()
+    # Sizes of the machine, as percentages.
+    downsize: Sequence[float] = ()
+    # By the name of the curve.
+    rewards: dict[str, Reward] = field(default_factory=dict)
+
+
+def read_traces(
+    paths: Sequence[str], layout: Layout, hardware: Hardware, synthetic: int | None, seed: int
+) -> list[Trace]:
+    if paths and synthetic:
+        raise RidgeError("--synthetic takes the place of a trace. Give one or the other.")
+    if list(paths).count("-") > 1:
+        raise RidgeError("standard input can be read only once. Give the other trace as a file.")
+    if not paths:
+        nodes = hardware.sizes[0] if hardware.sizes else DEFAULT_NODES
+        trace = synthetic_trace(synthetic or DEFAULT_JOBS, nodes * (hardware.cpus or 1), seed)
+        return [replace(trace, unit="cores") if hardware.cpus or hardware.node_list else trace]
+    return [read_trace(path, layout) for path in paths]
+
+
+def set_up(
+    traces: Sequence[Trace],
+    hardware: Hardware,
+    changes: Changes,
+    site: Site,
+    injection: Injection | None = None,
+) -> Subject:
+    """The machine is that of the options, else the site's, else that of the traces together."""
+    everything = [*traces, injection.trace] if injection else list(traces)
+    _name_apart(everything)
+    if len(hardware.sizes) > 1:
+        _set_own_sizes(traces, hardware.sizes)
+    machine = _stated_machine(hardware) or (None if hardware.sizes else site.machine)
+    if len(traces) > 1 and machine is None and len(hardware.sizes) != 1:
+        _keep_to_own_machines(traces)
+    workload = prepare(everything, changes, QUEUES if site.policy.tiers else ())
+    if injection:
+        workload.jobs = inject(workload.jobs, injection, workload.tally)
+    if machine:
+        shape_jobs(workload.jobs, workload.unit, machine, workload.tally)
+    else:
+        machine = Machine(sum(hardware.sizes) or _joint_size(traces), workload.unit)
+    title = " + ".join(trace.name for trace in everything)
+    return Subject(title, traces, workload, machine, site)
+
+
+def _name_apart(traces: Sequence[Trace]) -> None:
+    names = [trace.name for trace in traces]
+    for place, trace in enumerate(traces, 1):
+        if names.count(trace.name) > 1:
+            trace.name = f"{trace.name}#{place}"
+
+
+def _set_own_sizes(traces: Sequence[Trace], sizes: Sequence[int]) -> None:
+    if len(sizes) != len(traces):
+        raise RidgeError(
+            f"--nodes has {len(sizes)} sizes for {len(traces)} trace(s). Give one size, or one "
+            "for each trace. To compare sizes, use --downsize 90,80."
+        )
+    for trace, size in zip(traces, sizes, strict=True):
+        trace.size = size
+
+
+def _stated_machine(hardware: Hardware) -> Machine | None:
+    if hardware.node_list:
+        if hardware.sizes or hardware.cpus:
+            raise RidgeError("--machine describes the nodes. Leave out --nodes and --cpus.")
+        from manager.replay.readers.nodes import read_nodes
+
+        return Machine.of(read_nodes(hardware.node_list))
+    if hardware.cpus and hardware.sizes:
+        count = sum(hardware.sizes)
+        return Machine.uniform(count, hardware.cpus, hardware.memory_mib, hardware.gpus)
+    if hardware.cpus or hardware.memory_mib or hardware.gpus:
+        raise RidgeError("to describe shared nodes, give both --nodes and --cpus.")
+    return None
+
+
+def _keep_to_own_machines(traces: Sequence[Trace]) -> None:
+    """A job that its own machine could not run stays out of a fusion, so that both run the same."""
+    for trace in traces:
+        fitting = [job for job in trace.jobs if job.procs <= (trace.size or job.procs)]
+        trace.tally.skipped[TOO_LARGE] += len(trace.jobs) - len(fitting)
+        trace.jobs = fitting
+
+
+def _joint_size(traces: Sequence[Trace]) -> int:
+    for trace in traces:
+        if trace.size is None:
+            each = ",".join(str(one.size or "N") for one in traces)
+            raise RidgeError(
+                f"{trace.name} does not say how large its machine is. Give --nodes {each}, its "
+                f"number of {trace.unit} (the largest job has "
+                f"{max(job.procs for job in trace.jobs):,})."
+            )
+    return sum(trace.size or 0 for trace in traces)
+
+
+def plan(subject: Subject, variations: Variations) -> list[Run]:
+    policy = subject.policy
+    if variations.slack_s is not None:
+        policy = replace(policy, slack=variations.slack_s)
+    runs = []
+    for order, backfill, (curve, reward) in product(
+        variations.orders or [policy.order],
+        variations.backfills or [policy.backfill],
+        variations.rewards.items() or [("", None)],
+    ):
+        run = replace(
+            subject.run(order=str(order), backfill=backfill, **({"curve": curve} if curve else {})),
+            policy=replace(policy, order=order, backfill=backfill),
+            reward=reward,
+            windows=windows(variations.reservations, subject.machine),
+        )
+        if reward:
+            bounded = replace(policy.head_starts, efficiency=reward.head_start(1))
+            run = replace(run, policy=replace(run.policy, head_starts=bounded))
+        runs += _downsized(subject, run, variations.downsize) if variations.downsize else [run]
+    return runs
+
+
+def _downsized(subject: Subject, run: Run, percentages: Sequence[float]) -> list[Run]:
+    """Each trace on its own machine, where that is known, and then all on one that shrinks."""
+    apart = [
+        replace(
+            run,
+            labels=run.labels | {"machine": f"{trace.name} alone"},
+            jobs=own,
+            machine=replace(run.machine, size=trace.size),
+        )
+        for trace in subject.traces
+        if len(subject.traces) > 1 and trace.size and not run.machine.nodes
+        if (own := [job for job in run.jobs if job.source == trace.name])
+    ]
+    return apart + [
+        replace(
+            run,
+            labels=run.labels | {"machine": f"{percent:g}%"},
+            machine=run.machine.downsized(percent),
+        )
+        for percent in dict.fromkeys([100, *percentages])
+    ]

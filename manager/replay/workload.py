@@ -1,0 +1,156 @@
+"""From traces as they were read to the jobs that are replayed.
+
+Jobs are changed in place, since a copy of a year's jobs would double the memory that we need.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from random import Random
+
+from manager.errors import RidgeError
+from manager.replay.readers import cells
+from manager.replay.records import TraceJob
+from manager.replay.trace import EARLIEST_DATE, Tally, Trace
+from manager.units import format_duration
+
+ESTIMATES = ("real", "exact", "inflated")
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What a study does to its jobs."""
+
+    # The window: lengths of time from the first submission, or dates.
+    since: str | None = None
+    until: str | None = None
+    align: bool = False
+    load: float = 1
+    min_size: int = 1
+    estimates: str = "real"
+    inflate: float = 4
+    seed: int = 0
+    # Our queues, by the names that the trace has for its own.
+    queues: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Workload:
+    jobs: list[TraceJob]
+    unit: str
+    tally: Tally
+
+
+def prepare(traces: Sequence[Trace], changes: Changes, queues: Sequence[str] = ()) -> Workload:
+    """One list of jobs, in order, with time counted from the first of them.
+
+    `queues` are those of the site's policy. Without any there is one queue and no limit of the
+    site's, so every job needs an estimate of its own.
+    """
+    tally = sum((trace.tally for trace in traces), Tally())
+    for trace in traces:
+        if not trace.jobs:
+            raise nothing_left(trace.name, trace.tally)
+    if len(traces) > 1:
+        tally.notes = [f"{trace.name}: {note}" for trace in traces for note in trace.tally.notes]
+    jobs = _window(_merge(traces, changes.align, tally), changes, tally)
+    _set_estimates(jobs, changes, tally, required=not queues)
+    for job in jobs:
+        queue = changes.queues.get(job.queue, job.queue)
+        job.queue = queue if queue in queues else ""
+        if job.procs < changes.min_size:
+            job.procs = changes.min_size
+            tally.altered["raised to the minimum allocation"] += 1
+    _rebase(jobs, changes.load)
+    units = {trace.unit for trace in traces} - {"processors"}
+    if len(units) > 1:
+        raise RidgeError(
+            f"the traces count sizes in {' and in '.join(sorted(units))}. "
+            "Choose one column for all with --columns size=HEADING."
+        )
+    return Workload(jobs, units.pop() if units else "processors", tally)
+
+
+def nothing_left(where: str, tally: Tally) -> RidgeError:
+    reasons = "; ".join(f"{reason}: {count:,}" for reason, count in tally.skipped.items())
+    return RidgeError(f"no job in {where} can be replayed ({reasons or 'it has none'}).")
+
+
+def _merge(traces: Sequence[Trace], align: bool, tally: Tally) -> list[TraceJob]:
+    """Dated traces keep their dates. Any other starts when the earliest of those does."""
+    starts = [trace.origin + trace.jobs[0].submit for trace in traces if trace.dated]
+    jobs: list[TraceJob] = []
+    for trace in traces:
+        shift = trace.origin
+        if align or (starts and not trace.dated):
+            shift = min(starts, default=0) - trace.jobs[0].submit
+        for job in trace.jobs:
+            job.submit += shift
+            job.source = trace.name
+        jobs += trace.jobs
+    if len(traces) > 1:
+        jobs.sort(key=attrgetter("submit"))
+        if max(t.jobs[0].submit for t in traces) > min(t.jobs[-1].submit for t in traces):
+            tally.notes.append(
+                "the traces do not all overlap in time; --align starts them together"
+            )
+    return jobs
+
+
+def _window(jobs: list[TraceJob], changes: Changes, tally: Tally) -> list[TraceJob]:
+    if changes.since is None and changes.until is None:
+        return jobs
+    first = jobs[0].submit
+    since = first if changes.since is None else _bound("--from", changes.since, first)
+    until = float("inf") if changes.until is None else _bound("--to", changes.until, first)
+    inside = [job for job in jobs if since <= job.submit < until]
+    if not inside:
+        raise RidgeError(
+            "no job is submitted between --from and --to. "
+            f"The trace covers {format_duration(jobs[-1].submit - first)}."
+        )
+    if len(inside) < len(jobs):
+        tally.skipped["outside the window"] += len(jobs) - len(inside)
+    return inside
+
+
+def _bound(option: str, text: str, first: float) -> float:
+    is_date = text[:4].isdigit() and text[4:5] in ("-", "/")
+    try:
+        value = cells.instant(text) if is_date else cells.seconds(text.strip())
+    except ValueError:
+        value = None
+    if value is None:
+        raise RidgeError(f"{option} takes a date, or a time from the first job such as 30d.")
+    if is_date and first < EARLIEST_DATE:
+        raise RidgeError(f"the trace has no dates. Give {option} a time from its start: 30d.")
+    return value if is_date or value >= EARLIEST_DATE else first + value
+
+
+def _set_estimates(jobs: list[TraceJob], changes: Changes, tally: Tally, required: bool) -> None:
+    # Overruns are cut under every kind of estimate, so that all kinds replay the same work.
+    for job in jobs:
+        if job.estimate is not None and job.run > job.estimate:
+            job.run = job.estimate
+            tally.altered["run time cut to the request"] += 1
+    if changes.estimates == "exact":
+        for job in jobs:
+            job.estimate = job.run
+    elif changes.estimates == "inflated":
+        random = Random(changes.seed)
+        for job in jobs:
+            job.estimate = max(job.run, round(job.run * random.uniform(1, changes.inflate)))
+    elif required:
+        for job in jobs:
+            if job.estimate is None:
+                job.estimate = job.run
+                tally.altered["no request, so planned with its run time"] += 1
+
+
+def _rebase(jobs: list[TraceJob], load: float) -> None:
+    first = jobs[0].submit
+    for job in jobs:
+        job.submit -= first
+    if load != 1:
+        for job in jobs:
+            job.submit = round(job.submit / load, 3)
