@@ -1,0 +1,87 @@
+"""Say why a job waits, and what would start it sooner."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+import typer
+
+from cli.client import Client, job_path
+from cli.display import local_time, plain, print_fields, print_json, print_table
+from cli.parameters import JobId, Json
+from manager.units import format_duration
+
+app = typer.Typer()
+
+_CAUSES = {
+    "efficiency": "efficient code",
+    "share": "fair share",
+    "band": "its priority",
+    "short": "a short request",
+    "wide": "a wide request",
+    "boost": "an administrator's boost",
+}
+
+
+@app.command()
+def why(job: JobId, as_json: Json = False) -> None:
+    """Say what a job waits for, who is ahead, when it will start, and how to start it sooner.
+
+    Examples:
+      ridge why 12
+      ridge why 12 --json
+    """
+    answer = Client().get(job_path(job, "why"))
+    if as_json:
+        print_json(answer)
+        return
+    print(plain(f"Job {job} is {answer['state']}. {answer['reason'] or ''}".strip()))
+    if fields := list(_fields(answer)):
+        print()
+        print_fields(fields)
+    if answer["ahead"]:
+        print()
+        print_table(
+            (">AHEAD", "USER", "QUEUE", ">NODES", ">CPUS", ">GPUS", ">LIMIT", "LIKELY START"),
+            (
+                [
+                    *(other[key] for key in ("id", "user", "queue", "nodes", "cpus", "gpus")),
+                    other["time_limit_s"] and format_duration(other["time_limit_s"]),
+                    local_time(other["estimated_start"]),
+                ]
+                for other in answer["ahead"]
+            ),
+        )
+    if answer["suggestions"]:
+        print()
+    for suggestion in answer["suggestions"]:
+        print(f"With {suggestion['option']} it starts {_effect(suggestion)}.")
+
+
+def _fields(answer: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if now := answer["estimated_at"]:
+        likely, by_limits = answer["estimated_start"], answer["estimated_start_by_limits"]
+        yield "likely start", _when(likely, now) if likely else "not with the nodes that are up now"
+        if likely:
+            unknown = "unknown: it waits for jobs that have no limit"
+            yield "if all run to their limits", _when(by_limits, now) if by_limits else unknown
+        yield "jobs ahead", str(answer["jobs_ahead"])
+    if parts := answer["head_starts_s"]:
+        terms = (f"{format_duration(s)} for {_CAUSES.get(name, name)}" for name, s in parts.items())
+        yield "head start", f"{format_duration(sum(parts.values()))}: {', '.join(terms)}"
+    elif answer["state"] in ("pending", "held"):
+        yield "head start", "none"
+
+
+def _when(moment: str, now: str) -> str:
+    wait = datetime.fromisoformat(moment) - datetime.fromisoformat(now)
+    return f"{local_time(moment)}, in {format_duration(wait.total_seconds())}"
+
+
+def _effect(suggestion: dict[str, Any]) -> str:
+    if suggestion["starts_now"]:
+        return "now"
+    gain = suggestion["gain_s"]
+    return f"at {local_time(suggestion['start'])}" + (
+        f", {format_duration(gain)} sooner" if gain else ""
+    )

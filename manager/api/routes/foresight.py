@@ -1,0 +1,113 @@
+"""Why a job waits, and when one that is not yet submitted would start."""
+
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from manager.api.context import Service, VisibleJob, Who
+from manager.errors import RidgeError
+from manager.foresee.explanation import Explanation, explain
+from manager.foresee.outlook import Outlook, moment
+from manager.foresee.service import Foresight
+from manager.foresee.shapes import MOST_SHAPES, Prospect, first_to_finish, node_counts, prospect
+from manager.spec import Body, Count, CountOrZero, JobRequest, Mebibytes, Seconds
+from manager.views import View
+from queues.tasks.work import Work
+
+router = APIRouter(tags=["foresight"])
+
+
+class Shape(Body):
+    """What is left out stays as in the request."""
+
+    nodes: Count | None = None
+    cpus: Count | None = None
+    memory_mib: Mebibytes | None = None
+    gpus: CountOrZero | None = None
+    time_limit_s: Seconds | None = None
+
+
+class PreviewRequest(Body):
+    request: JobRequest
+    shapes: list[Shape] = Field(default=[], max_length=MOST_SHAPES)
+    max_nodes: Count | None = None
+    """Try from the request's nodes up to so many, taking the job to speed up in proportion."""
+
+
+class Choice(View):
+    shape: dict[str, int | float]
+    """The fields to change in the request."""
+    start: datetime | None = None
+    start_by_limits: datetime | None = None
+    finish: datetime | None = None
+    problem: str | None = None
+    """Why this shape would be refused."""
+
+
+class Preview(View):
+    choices: list[Choice]
+    best: int
+    """The place in `choices` of the one that finishes first."""
+    computed_at: datetime | None
+
+
+@router.get("/jobs/{ref}/why")
+async def why(job: VisibleJob, manager: Service, caller: Who) -> Explanation:
+    """What the job waits for, who is ahead, its head start, and what would start it sooner."""
+    known = Explanation(id=job.id, state=job.state, reason=job.reason)
+    if job.state not in ("pending", "held"):
+        return known
+    question = partial(explain, known=known)
+    return await manager.extension(Foresight).ask(caller.account.name, question)
+
+
+@router.post("/foresight/preview")
+async def preview(body: PreviewRequest, manager: Service, caller: Who) -> Preview:
+    """When a job would start, in each shape that it could take. Nothing is submitted."""
+    choices = [Choice(shape=shape) for shape in _shapes(body)]
+    drafts: dict[int, Work] = {}
+    refusals = []
+    for place, choice in enumerate(choices):
+        try:
+            drafts[place] = await manager.draft(
+                body.request.model_copy(update=choice.shape), caller
+            )
+        except RidgeError as refusal:
+            choice.problem = str(refusal)
+            refusals.append(refusal)
+    if not drafts:
+        raise refusals[0]
+
+    def look(outlook: Outlook) -> list[Prospect]:
+        usual = body.request.nodes
+        return [
+            prospect(outlook, work, work.job.request.nodes / usual if body.max_nodes else 1)
+            for work in drafts.values()
+        ]
+
+    prospects = await manager.extension(Foresight).ask(caller.account.name, look)
+    for place, found in zip(drafts, prospects, strict=True):
+        choice = choices[place]
+        choice.start, choice.finish = moment(found.start), moment(found.finish)
+        choice.start_by_limits = moment(found.start_by_limits)
+    best = list(drafts)[first_to_finish(prospects)]
+    return Preview(choices=choices, best=best, computed_at=moment(manager.now()))
+
+
+def _shapes(body: PreviewRequest) -> list[dict[str, Any]]:
+    if body.max_nodes is None:
+        return [shape.model_dump(exclude_none=True) for shape in body.shapes] or [{}]
+    if body.shapes:
+        raise RidgeError("a range of nodes and a list of shapes exclude each other. Give one.")
+    if body.max_nodes < body.request.nodes:
+        raise RidgeError("the range of nodes ends before it begins. Put the smaller number first.")
+    return [{"nodes": count} for count in node_counts(body.request.nodes, body.max_nodes)]
+
+
+@router.get("/foresight/policy")
+async def policy(manager: Service, caller: Who) -> dict[str, Any]:
+    """The tables of the configuration that decide scheduling, for `ridge whatif` and `tune`."""
+    return manager.settings.model_dump(mode="json", include={"queues", "scheduling", "elastic"})

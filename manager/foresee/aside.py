@@ -1,0 +1,79 @@
+"""Work on a snapshot of this process, done in a child while the manager carries on.
+
+A fork is the snapshot. Pickling a deep queue would stop the event loop for as long as a hundred
+submissions take; a fork copies only page tables, and the rest as it is touched.
+"""
+
+import asyncio
+import gc
+import os
+import pickle
+import signal
+from collections.abc import Callable
+from typing import NoReturn, TypeVar
+
+from manager.errors import Unavailable
+
+T = TypeVar("T")
+
+_ANSWER_FD = 3
+
+
+async def aside(work: Callable[[], T], timeout_s: float, niceness: int = 0) -> T:
+    """What `work` returns or raises. It sees this process as it is when the call is awaited."""
+    read_end, write_end = os.pipe()
+    with open(read_end, "rb", buffering=0) as pipe:
+        parent = os.getpid()
+        try:
+            child = os.fork()
+            if child == 0:
+                _serve(work, write_end, parent, niceness)
+        except OSError as error:
+            raise Unavailable(f"cannot start a process to look ahead: {error.strerror}.") from None
+        finally:
+            os.close(write_end)
+        try:
+            reader = asyncio.StreamReader()
+            transport, _ = await asyncio.get_running_loop().connect_read_pipe(
+                lambda: asyncio.StreamReaderProtocol(reader), pipe
+            )
+            try:
+                answer = await asyncio.wait_for(reader.read(), timeout_s)
+            finally:
+                transport.close()
+        except TimeoutError:
+            raise Unavailable(f"looking ahead took over {timeout_s:g} s. Try again.") from None
+        finally:
+            os.kill(child, signal.SIGKILL)
+            await asyncio.to_thread(os.waitpid, child, 0)
+    try:
+        outcome: T | Exception = pickle.loads(answer)
+    except (EOFError, pickle.UnpicklingError):
+        raise Unavailable("the process that looks ahead was killed. Try again.") from None
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
+def _serve(work: Callable[[], object], answer_fd: int, parent: int, niceness: int) -> NoReturn:
+    """The child has no other threads, so it must take no lock: no logging, and no store."""
+    try:
+        # A collection could close one of the parent's database connections.
+        gc.freeze()
+        # The manager's lock and sockets must end with the manager, and its signals stay its own.
+        signal.set_wakeup_fd(-1)
+        os.dup2(answer_fd, _ANSWER_FD)
+        os.closerange(_ANSWER_FD + 1, os.sysconf("SC_OPEN_MAX"))
+        for name in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(name, signal.SIG_DFL)
+        signal.signal(signal.SIGALRM, lambda *_: os.getppid() == parent or os._exit(1))
+        signal.setitimer(signal.ITIMER_REAL, 1, 1)
+        os.nice(niceness)
+        try:
+            outcome = work()
+        except Exception as error:
+            outcome = error
+        with open(_ANSWER_FD, "wb") as answer:
+            pickle.dump(outcome, answer)
+    finally:
+        os._exit(0)

@@ -1,0 +1,92 @@
+"""Why a job waits, and for how long."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from manager.foresee.advice import advise
+from manager.foresee.outlook import Outlook, moment
+from manager.views import State, View
+from queues import Job
+
+_AHEAD_SHOWN = 10
+
+
+class JobAhead(View):
+    id: int
+    user: str
+    queue: str
+    nodes: int
+    cpus: int
+    gpus: int
+    time_limit_s: float | None
+    estimated_start: datetime | None
+
+
+class Suggestion(View):
+    option: str
+    """Such as `--time 45m`."""
+    start: datetime | None
+    gain_s: float | None
+    """How much sooner that is. Null if the job has no likely start as it is."""
+    starts_now: bool
+
+
+class Explanation(View):
+    id: int
+    state: State
+    reason: str | None
+    estimated_start: datetime | None = None
+    estimated_start_by_limits: datetime | None = None
+    estimated_at: datetime | None = None
+    head_starts_s: dict[str, float] = Field(default={})
+    """The job stands in its queue as if it had been submitted so much earlier, by cause."""
+    jobs_ahead: int = 0
+    ahead: list[JobAhead] = Field(default=[])
+    """The first ten of them."""
+    suggestions: list[Suggestion] = Field(default=[])
+
+
+def explain(outlook: Outlook, known: Explanation) -> Explanation:
+    """Add to what is `known` of a job all that the scheduler can tell, if the job waits there."""
+    workload, now, job_id = outlook.workload, outlook.now, known.id
+    job, scheduler = workload.find(job_id), workload.scheduler_of(job_id)
+    if job is None or job.state not in ("pending", "held"):
+        return known
+    # An array stands in line by its next task.
+    array = workload.arrays.get(job_id)
+    in_line = scheduler.jobs.get(min(array.offered, default=0) if array else job_id)
+    ahead: list[Job] = []
+    if in_line:
+        known.head_starts_s = {} if job_id in workload.inside else scheduler.head_start(in_line.id)
+        if not in_line.holds:
+            known.jobs_ahead, ahead = scheduler.ahead(in_line.id, _AHEAD_SHOWN)
+    if job.state == "held":
+        return known
+    starts = outlook.likely_starts([job_id, *(other.id for other in ahead)])
+    likely = starts.get(job_id)
+    known.estimated_at, known.estimated_start = moment(now), moment(likely)
+    known.estimated_start_by_limits = moment(outlook.starts_by_limits([job_id]).get(job_id))
+    known.ahead = [
+        JobAhead(
+            id=workload.kin[other.id].parent if workload.array_of(other.id) else other.id,
+            user=other.user,
+            queue=other.queue,
+            nodes=other.request.nodes,
+            cpus=other.request.cpus,
+            gpus=other.request.gpus,
+            time_limit_s=other.request.time_limit,
+            estimated_start=moment(starts.get(other.id)),
+        )
+        for other in ahead
+    ]
+    known.suggestions = [
+        Suggestion(
+            option=advice.option,
+            start=moment(advice.start),
+            gain_s=None if likely is None else likely - advice.start,
+            starts_now=advice.start == now,
+        )
+        for advice in advise(outlook, job, likely)
+    ]
+    return known

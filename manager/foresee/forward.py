@@ -1,0 +1,49 @@
+"""Runs a workload on from where it stands, with no arrivals, to see when its jobs start."""
+
+import time
+from collections.abc import Callable, Collection
+from math import inf
+
+from manager.replay.rehearsal import Rehearsal
+from queues import FINAL_STATES, Instruction, Job, Start
+from queues.tasks.work import Update
+from queues.tasks.workload import Workload
+
+# An array of a million tasks can stand before the job in question. Starts that are found by then
+# are kept, and the rest are unknown.
+_CPU_BUDGET_S = 25
+
+
+class Forecast(Rehearsal):
+    """It uses its workload up, so give it a copy."""
+
+    def __init__(self, workload: Workload, now: float, lengths: Callable[[Job], float]) -> None:
+        super().__init__(workload, now)
+        self._lengths = lengths
+        self._wanted: set[int] = set()
+        self._starts: dict[int, float] = {}
+
+    def starts(self, wanted: Collection[int], horizon: float) -> dict[int, float]:
+        """When each of these jobs, or the next task of such an array, starts before `horizon`."""
+        self._wanted = set(wanted)
+        deadline = time.process_time() + _CPU_BUDGET_S
+        self.take_over()
+        self.go_to(self.now)
+        while self._wanted and time.process_time() < deadline:
+            if (next_at := self.next_at()) == inf or next_at > horizon:
+                break
+            self.go_to(next_at)
+        return self._starts
+
+    def run_time(self, job: Job) -> float:
+        return self._lengths(job)
+
+    def ordered(self, order: Instruction, job: Job) -> None:
+        if isinstance(order, Start):
+            array = self.workload.array_of(job.id)
+            for job_id in self._wanted & {job.id, array.job.id if array else job.id}:
+                self._starts[job_id] = self.now
+                self._wanted.remove(job_id)
+
+    def updated(self, updates: list[Update]) -> None:
+        self._wanted -= {update.job.id for update in updates if update.state in FINAL_STATES}

@@ -1,0 +1,24 @@
+"""The runs that the predictor learns from when the manager starts."""
+
+import json
+
+from sqlmodel import col, select
+
+from manager.store.database import Store
+from manager.store.tables.jobs import JobRow
+
+# Weeks of most sites' jobs, and read in a moment.
+_JOBS = 10_000
+
+
+def recent_runs(store: Store) -> list[tuple[str, float | None, int, float]]:
+    """The user, time limit, cores and run time of the jobs that ended last, oldest first."""
+    ended = col(JobRow.ended_at)
+    newest = select(JobRow.summary).where(ended.is_not(None)).order_by(ended.desc()).limit(_JOBS)
+    with store.session() as session:
+        runs = [
+            (job["user"], job["time_limit_s"], job["nodes"] * job["cpus"], job["run_time_s"])
+            for job in map(json.loads, session.exec(newest))
+            if job["run_time_s"] and not job.get("tasks")
+        ]
+    return runs[::-1]

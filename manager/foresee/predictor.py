@@ -1,0 +1,36 @@
+"""How long a job is likely to run, from its user's past. A prediction never ends a job."""
+
+from statistics import median
+
+from queues import Job
+
+# People change what they run within days, so a short memory predicts better than a long one.
+RUNS_KEPT = 5
+# So that the manager's memory stays flat. The habits used least recently are forgotten.
+HABITS_KEPT = 20_000
+
+_Habit = tuple[str, float | None] | tuple[str, float | None, int]
+
+
+class Predictor:
+    def __init__(self) -> None:
+        self._runs: dict[_Habit, tuple[float, ...]] = {}
+
+    def record(self, user: str, limit: float | None, cores: int, seconds: float) -> None:
+        """Learn from a job that has ended."""
+        for habit in ((user, limit, cores), (user, limit)):
+            self._runs[habit] = (*self._runs.pop(habit, ()), seconds)[-RUNS_KEPT:]
+        while len(self._runs) > HABITS_KEPT:
+            del self._runs[next(iter(self._runs))]
+
+    def predict(self, job: Job, elapsed: float) -> float | None:
+        """The median of the last runs like this one that lasted longer than it already has.
+
+        Runs of the same user, time limit and size count first, then those of any size.
+        """
+        request = job.request
+        alike = (job.user, request.time_limit)
+        for habit in ((*alike, request.nodes * request.cpus), alike):
+            if longer := [run for run in self._runs.get(habit, ()) if run > elapsed]:
+                return median(longer)
+        return None

@@ -1,0 +1,74 @@
+from datetime import datetime
+
+import pytest
+
+from tests.harness import eventually
+
+CONFIG = """
+backend = "simulated"
+[simulated]
+nodes = 2
+cpus = 4
+memory = "8G"
+"""
+HOUR = 3600
+
+
+def seconds(moment):
+    return datetime.fromisoformat(moment).timestamp()
+
+
+@pytest.fixture
+def line(live):
+    """One node is busy for 50 minutes, a wide job waits for it, and a long one stands behind."""
+    running = live.submit("sleep inf", cpus=4, time_limit_s=3000)
+    began = seconds(live.until(running, "running")["started_at"])
+    wide = live.submit("sleep inf", nodes=2, cpus=4, time_limit_s=HOUR)
+    return began, wide, live.submit("sleep inf", cpus=4, time_limit_s=2 * HOUR)
+
+
+def test_every_waiting_job_gets_an_estimate_with_its_age(live, line):
+    began, wide, long = line
+    after = live.submit("true", after=[{"job": long}])
+    held = live.submit("true", hold=True)
+    eventually(lambda: live.job(after)["estimated_start"], "estimates")
+    jobs = [live.job(job) for job in (wide, long, after)]
+    waits = [seconds(job["estimated_start_by_limits"]) - began for job in jobs]
+    assert waits == pytest.approx([3000, 3000 + HOUR, 3000 + 3 * HOUR], abs=30)
+    assert all(seconds(job["estimated_at"]) >= began for job in jobs)
+    assert live.job(held)["estimated_start"] is None
+
+
+def test_why_tells_who_is_ahead_and_its_advice_works(live, line):
+    _, wide, long = line
+    answer = live.ridge_json("why", long)
+    assert [job["id"] for job in answer["ahead"]] == [wide]
+    assert "With --time 45m it starts now." in live.ridge("why", long).stdout
+    assert live.api.patch(f"/jobs/{long}", json={"time_limit_s": 45 * 60}).is_success
+    live.until(long, "running")
+    assert live.get(f"/jobs/{long}/why")["suggestions"] == []
+
+
+def test_a_preview_picks_the_shape_that_finishes_first_and_submits_nothing(live, line):
+    request = {"command": ["true"], "cpus": 4}
+    shapes = [{"nodes": 3}, {"nodes": 2, "time_limit_s": 1600}, {"time_limit_s": 1500}]
+    answer = live.post("/foresight/preview", request=request, shapes=shapes)
+    assert answer["best"] == 2
+    assert [bool(choice["problem"]) for choice in answer["choices"]] == [True, False, False]
+    assert len(live.get("/jobs", active=True)["jobs"]) == 3
+    refused = live.api.post("/foresight/preview", json={"request": request | {"cpus": 5}})
+    assert refused.status_code == 400
+
+
+def test_a_range_of_nodes_takes_all_that_are_free(live):
+    request = {"command": ["true"], "cpus": 4, "time_limit_s": HOUR}
+    answer = live.post("/foresight/preview", request=request, max_nodes=3)
+    assert answer["choices"][answer["best"]]["shape"] == {"nodes": 2}
+
+
+def test_whatif_replays_the_managers_own_history_on_its_nodes(live):
+    for job in [live.submit("sleep 0.05", cpus=4) for _ in range(3)]:
+        live.until(job, "completed")
+    answer = live.ridge_json("whatif", "--add-nodes", 1)
+    assert (answer["today"]["machine_size"], answer["what_if"]["machine_size"]) == (8, 12)
+    assert answer["today"]["jobs"] >= 3
