@@ -30,6 +30,8 @@ class Console:
         self.far_ends = far_ends
         self.reader: Reader | None = None
         self.finished = False
+        self.deserted = False
+        """Its job was stopped with no client, who has most likely left for good."""
         self._loop = asyncio.get_running_loop()
         self._sink: int | None = sink
         self._sources = sources
@@ -61,8 +63,8 @@ class Console:
         return console
 
     @property
-    def unread(self) -> bool:
-        return bool(self._output)
+    def awaited(self) -> bool:
+        return bool(self._output) and not self.deserted
 
     def abandoned_for(self) -> float:
         """The time since the process ended and its last reader left."""

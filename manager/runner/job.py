@@ -15,6 +15,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from manager.runner import daemon, processes, scratch
+from manager.runner.adoption import examine
 from manager.runner.cgroups import Cgroup
 from manager.runner.console import Console
 from manager.runner.journal import Record
@@ -68,12 +69,16 @@ class Job:
     def over(self) -> bool:
         return self._over.is_set() or "exit" in self.record
 
+    @property
+    def stopping(self) -> bool:
+        return self._countdown.begun
+
     def begin(self, command: Command, gpus: int, console: Console | None) -> None:
         self.life = asyncio.create_task(self._live(command, gpus, console))
 
     def adopt(self, same_boot: bool) -> None:
         """Go on from the record of a runner that was killed, or that left an idle allocation."""
-        self.adopted = self.running = same_boot and "cores" in self.record
+        self.adopted = self.running = same_boot
         if self.adopted:
             if self.record["cgroup"]:
                 self.tree.cgroup = Cgroup(*self.record["cgroup"])
@@ -84,7 +89,7 @@ class Job:
             self._countdown.arm()
             self.look_for_end(Census())
         else:
-            self._end("lost", "the runner was killed" if same_boot else "the machine restarted")
+            self._end("lost", "the machine restarted")
         self.life = asyncio.create_task(self._wind_up(None))
 
     def spawn(self, command: Command, console: Console | None, *, first: bool = False) -> Spawn:
@@ -105,7 +110,7 @@ class Job:
         )
 
     def suspend(self, suspended: bool) -> None:
-        if self._put_off(lambda: self.suspend(suspended)) or self._countdown.begun:
+        if self._put_off(lambda: self.suspend(suspended)) or self.stopping:
             return
         self._note(suspended=suspended)
         self.follow_suspension()
@@ -113,7 +118,7 @@ class Job:
 
     def follow_suspension(self) -> None:
         above = self.parent.frozen if self.parent else self._runner.held
-        wanted = (above or self.record.get("suspended", False)) and not self._countdown.begun
+        wanted = (above or self.record.get("suspended", False)) and not self.stopping
         if not self.running:
             (self._may_start.clear if wanted else self._may_start.set)()
             return
@@ -175,26 +180,23 @@ class Job:
             self.move()
 
     def look_for_end(self, census: Census) -> None:
-        """Take the census first: a keeper notes an exit before it lets the zombie go."""
         if "exit_code" in self.record:
             self._over.set()
         if self.over or self.record["idle"]:
             return
-        alive = processes.statuses(census.marked(self.tree.mark))
-        noted = daemon.noted_exits(self._runner.folder, self.tree.mark)
-        if "pid" not in self.record and (alive or noted):
-            self._note(pid=min([*alive, *noted]))
-        leader = self.record.get("pid")
-        if leader is None:
+        found = examine(self._runner.folder, self.tree.mark, self.record.get("pid"), census)
+        if found.leader and "pid" not in self.record:
+            self._note(pid=found.leader)
+        if found.leader is None:
             self._end("lost", "the runner was killed before the job started")
-        elif leader in alive:
-            self.tree.session = leader
-        elif leader in noted:
-            self.exited(noted[leader])
-        elif leader not in census.marked(self.tree.mark) or self.record.get("zombie"):
-            self._end("exited", "its exit code was lost, because the runner was killed")
+        elif found.alive:
+            self.tree.session = found.leader
+        elif found.exit_code is not None:
+            self.exited(found.exit_code)
+        elif found.zombie and "zombie" not in self.record:
+            self._note(zombie=True)  # the keeper has until the next look
         else:
-            self._note(zombie=True)  # a keeper, if there is one, has until the next look
+            self._end("exited", "its exit code was lost, because the runner was killed")
 
     @property
     def _ground(self) -> Floor:
@@ -213,21 +215,17 @@ class Job:
         await self._wind_up(console)
 
     async def _start(self, command: Command, gpus: int, console: Console | None) -> None:
-        await self._runner.commit(self.key)
         if self.parent and not (self.parent.running or self.parent.over):
             self.parent._early.append(self.follow_suspension)
         else:
             self.follow_suspension()
         await self._may_start.wait()
-        if self._countdown.begun:
+        if not self.stopping:
+            self._take_seat(gpus)
+            await self._runner.enrol(self)
+        if self.stopping:
             self._end("exited", "")
             return
-        self.seat.take(self._ground, gpus)
-        if cgroups := self._runner.cgroups:
-            self.tree.cgroup = cgroups.take(self.record["memory_mib"], self.seat.cores)
-        cgroup = self.tree.cgroup
-        paths = cgroup and (cgroup.version, cgroup.memory, cgroup.cpuset)
-        self._note(cores=self.seat.cores, gpus=self.seat.gpus, cgroup=paths)
         await self._runner.spawn(self.spawn(command, console, first=True), self.born, self.exited)
         self._note(pid=self.tree.session)
         self.running = True
@@ -236,6 +234,14 @@ class Job:
         self.follow_suspension()
         while self._early:
             self._early.pop(0)()
+
+    def _take_seat(self, gpus: int) -> None:
+        self.seat.take(self._ground, gpus)
+        if cgroups := self._runner.cgroups:
+            self.tree.cgroup = cgroups.take(self.record["memory_mib"], self.seat.cores)
+        cgroup = self.tree.cgroup
+        paths = cgroup and (cgroup.version, cgroup.memory, cgroup.cpuset)
+        self._note(cores=self.seat.cores, gpus=self.seat.gpus, cgroup=paths)
 
     async def _wind_up(self, console: Console | None) -> None:
         await self._over.wait()
@@ -248,7 +254,8 @@ class Job:
         self._note(exit=outcome)
         if console:
             console.finish(outcome["exit_code"])
-        await self._runner.commit()
+            console.deserted = self._countdown.ordered and not console.reader
+        await self._runner.journal.commit()
         self._give_back_cgroup(clean=not (left or self.guested) and outcome["cause"] == "exited")
         if self.parent:
             self.parent.tasks.discard(self)
@@ -284,6 +291,8 @@ class Job:
             reason = f"out of memory: it had {self.record['memory_mib']} MiB. Raise --mem"
         elif cause == "lost" and exit_code == 0:
             cause, reason = "exited", ""
+        if tree.cgroup:  # a process's own peak includes libraries that others have paid for
+            tree.peak_kib = min(tree.peak_kib, self.record["memory_mib"] * 1024)
         if left:
             reason = reason or f"{left} of its processes could not be killed"
         return {
@@ -316,7 +325,7 @@ class Job:
 
     def _stop_tasks(self, number: int, grace_s: float, to: Audience) -> None:
         for task in self.tasks:
-            if not (task._countdown.begun or task.over):
+            if not (task.stopping or task.over):
                 task._verdict = ("lost", "its allocation ended")
             task.stop(number, grace_s, to)
 
@@ -337,7 +346,10 @@ class Job:
         self._over.set()
 
     def _note(self, **changes: object) -> None:
-        self._runner.journal.update(self.key, **changes)
+        if self.key in self._runner.journal.records:
+            self._runner.journal.update(self.key, **changes)
+        else:
+            self.record.update(changes)
 
 
 def reseat(jobs: Collection[Job], floor: Floor) -> None:

@@ -1,4 +1,8 @@
-"""What the runner must not forget, as lines of changes to one record for each job."""
+"""What the runner must not forget, as lines of changes to one record for each job.
+
+The file ends in zeros: room that is set aside for the lines that its jobs have yet to write. So a
+full disk keeps new jobs from starting, but the end of a running one can still be put down.
+"""
 
 import asyncio
 import contextlib
@@ -11,6 +15,8 @@ Record = dict[str, Any]
 
 SLACK_LINES = 4096  # dead lines that are put up with, so that a rewrite is paid for by many jobs
 LINES_PER_JOB = 8  # more than one life writes
+BYTES_PER_JOB = 2048  # the same
+GROWTH_BYTES = 2**16
 RETRY_S = 0.5
 
 
@@ -18,24 +24,33 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self.records: dict[str, Record] = {}
         self.trouble: OSError | None = None
-        """Why the last write failed. It is tried again until it works."""
+        """Why the last commit failed. It is tried again until it works."""
         self._path = path
-        self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         self._sync_folder()
-        self._lines = 0
+        self._lines = self._end = self._size = 0
         self._unwritten = bytearray()
         self._waiters: list[asyncio.Future[None]] = []
         self._next_sync: asyncio.Handle | None = None
         self._replay()
 
+    def add(self, key: str, record: Record) -> None:
+        """Raises OSError, and adds nothing, if there is no room for the job's whole life."""
+        if self.trouble:
+            raise OSError(*self.trouble.args)
+        if self._size < self._end + BYTES_PER_JOB * (len(self.records) + 1):
+            self._size = self._set_aside(self._fd, self._end)
+        self.records[key] = record
+        self._append(key, record)
+
     def update(self, key: str, **changes: object) -> None:
         """From here the change outlives this process. After `commit`, it outlives the machine."""
-        self._apply(key, changes)
+        self.records[key].update(changes)
         self._append(key, changes)
 
     def remove(self, key: str) -> None:
-        self._apply(key, None)
-        self._append(key, None)
+        if self.records.pop(key, None):
+            self._append(key, None)
 
     def commit(self) -> asyncio.Future[None]:
         """Done when all changes so far are on disk. Callers in one turn share one fsync."""
@@ -44,40 +59,41 @@ class Journal:
         self._next_sync = self._next_sync or loop.call_soon(self._sync)
         return waiter
 
-    def _apply(self, key: str, changes: Record | None) -> None:
-        self._lines += 1
-        if changes is None:
-            self.records.pop(key, None)
-        else:
-            self.records.setdefault(key, {}).update(changes)
-
     def _replay(self) -> None:
-        whole = 0
-        with self._path.open("rb") as file:
-            for line in file:
-                if line.endswith(b"\n"):
-                    whole += len(line)
-                    # A power cut can leave garbage, but only in lines that were never committed.
-                    with contextlib.suppress(ValueError):
-                        self._apply(*json.loads(line))
-        os.ftruncate(self._fd, whole)
+        """A crash can tear a line, but only one that was never committed, as are all after it."""
+        data = self._path.read_bytes()
+        self._size = len(data)
+        for line in data.split(b"\n")[:-1]:
+            try:
+                key, changes = json.loads(line)
+            except ValueError:
+                break
+            if changes is None:
+                self.records.pop(key, None)
+            else:
+                self.records.setdefault(key, {}).update(changes)
+            self._lines += 1
+            self._end += len(line) + 1
+        os.pwrite(self._fd, bytes(len(data[self._end :].rstrip(b"\0"))), self._end)
 
     def _append(self, key: str, changes: Record | None) -> None:
+        self._lines += 1
         self._unwritten += _line(key, changes)
         with contextlib.suppress(OSError):  # the next commit meets the error again
             self._write()
 
     def _write(self) -> None:
         while self._unwritten:
-            del self._unwritten[: os.write(self._fd, self._unwritten)]
+            count = os.pwrite(self._fd, self._unwritten, self._end)
+            del self._unwritten[:count]
+            self._end += count
 
     def _sync(self) -> None:
         try:
-            self._write()
-            # After a failed fsync the kernel may have dropped the pages, and a second would lie.
-            if self.trouble or self._lines > SLACK_LINES + LINES_PER_JOB * len(self.records):
+            if self.trouble:  # after a failed fsync the pages may be gone, and a second would lie
                 self._rewrite()
             else:
+                self._write()
                 os.fdatasync(self._fd)
         except OSError as error:
             self.trouble = error
@@ -88,20 +104,31 @@ class Journal:
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_result(None)
+        if self._lines > SLACK_LINES + LINES_PER_JOB * len(self.records):
+            with contextlib.suppress(OSError):
+                self._rewrite()
 
     def _rewrite(self) -> None:
         fresh = self._path.with_suffix(".new")
-        fd = os.open(fresh, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
+        data = b"".join(_line(key, record) for key, record in self.records.items())
+        fd = os.open(fresh, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
         try:
-            with open(fd, "ab", closefd=False) as file:
-                file.writelines(_line(key, record) for key, record in self.records.items())
+            size = self._set_aside(fd, len(data))
+            with open(fd, "wb", closefd=False) as file:
+                file.write(data)
             os.fdatasync(fd)
             fresh.replace(self._path)
             fd, self._fd = self._fd, fd
         finally:
             os.close(fd)
-        self._lines = len(self.records)
+        self._lines, self._end, self._size = len(self.records), len(data), size
+        self._unwritten.clear()
         self._sync_folder()
+
+    def _set_aside(self, fd: int, end: int) -> int:
+        room = BYTES_PER_JOB * len(self.records) + GROWTH_BYTES
+        os.posix_fallocate(fd, end, room)
+        return end + room
 
     def _sync_folder(self) -> None:
         folder = os.open(self._path.parent, os.O_RDONLY)

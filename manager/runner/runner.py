@@ -14,7 +14,7 @@ from manager.runner import daemon, gpus, marks, wire
 from manager.runner.cgroups import Cgroups
 from manager.runner.console import Console
 from manager.runner.job import Job, reseat
-from manager.runner.journal import Journal
+from manager.runner.journal import RETRY_S, Journal, Record
 from manager.runner.processes import Census
 from manager.runner.seat import Floor
 from manager.runner.spawn import BIRTH, Spawn
@@ -60,7 +60,7 @@ class Runner:
         self._agree(terms, manager_pid)
         for key, record in self.journal.records.items():
             if key not in self.jobs:
-                job = self._admit(key)
+                job = self._admit(key, record)
                 if "exit" not in record:
                     job.adopt(same_boot=record["boot"] == self._boot)
         self._say("welcome", known=list(self.jobs), limits=self._limits(), pid=os.getpid())
@@ -87,13 +87,11 @@ class Runner:
             except OSError as error:
                 self.tell("exited", key, cause="lost", reason=f"no terminal or pipe: {error}")
                 return
-        asked = {name: order[name] for name in ("parent", "cpus", "memory_mib")}
+        record = {name: order[name] for name in ("parent", "cpus", "memory_mib")}
+        record |= {"boot": self._boot, "mark": marks.new_mark(), "uid": uid, "idle": command.idle}
         if order["scratch"] or command.script is not None:
-            asked["scratch"] = f"{self._scratch}/ridge-job-{os.urandom(8).hex()}"
-        self.journal.update(
-            key, boot=self._boot, mark=marks.new_mark(), uid=uid, idle=command.idle, **asked
-        )
-        self._admit(key).begin(command, order["gpus"], self.consoles.get(key))
+            record["scratch"] = f"{self._scratch}/ridge-job-{os.urandom(8).hex()}"
+        self._admit(key, record).begin(command, order["gpus"], self.consoles.get(key))
 
     def complete(self, command: Command) -> Command:
         if not (self.terms and self.terms.inherit):
@@ -112,7 +110,7 @@ class Runner:
     def forget(self, key: str) -> None:
         job = self.jobs.get(key)
         if job and job in self.active:
-            self.journal.update(key, unwanted=True)
+            job.record["unwanted"] = True
             job.stop(signal.SIGTERM, BRIEF_S)
         elif job:
             del self.jobs[key]
@@ -136,14 +134,21 @@ class Runner:
         if job.record.get("unwanted"):
             self.forget(job.key)
 
-    async def commit(self, starting: str | None = None) -> None:
-        """Wait for the journal. If that is held up, the job that is `starting` says why."""
-        done = self.journal.commit()
-        await asyncio.sleep(0)
-        if starting and (trouble := self.journal.trouble):
-            reason = f"the runner cannot write to {self.folder}: {trouble.strerror}"
-            self.tell("waiting", starting, reason=reason)
-        await done
+    async def enrol(self, job: Job) -> None:
+        """Put a job's start on disk. If there is no room, wait until there is or it is stopped."""
+        told = False
+        while not job.stopping:
+            try:
+                self.journal.add(job.key, job.record)
+            except OSError as error:
+                if not told:
+                    reason = f"the runner cannot write to {self.folder}: {error.strerror}"
+                    self.tell("waiting", job.key, reason=reason)
+                told = True
+                await asyncio.sleep(RETRY_S)
+            else:
+                await self.journal.commit()
+                return
 
     async def spawn(
         self, spawn: Spawn, born: Callable[[int], None], exited: Callable[[int], None]
@@ -195,7 +200,7 @@ class Runner:
     def needed(self) -> bool:
         """An idle allocation is only a record, from which the next runner goes on."""
         busy = any(not job.record["idle"] or not job.running or job.over for job in self.active)
-        return busy or any(console.unread for console in self.consoles.values())
+        return busy or any(console.awaited for console in self.consoles.values())
 
     def close(self) -> None:
         if self.cgroups and not self.active:
@@ -210,8 +215,8 @@ class Runner:
                 job.gpu_samples.append(sum(shares) / len(shares))
         self._gpu_watch = None
 
-    def _admit(self, key: str) -> Job:
-        job = self.jobs[key] = Job(self, key, self.journal.records[key])
+    def _admit(self, key: str, record: Record) -> Job:
+        job = self.jobs[key] = Job(self, key, record)
         if "exit" not in job.record:
             self.active.add(job)
             self._trees[job.tree.mark] = job.tree

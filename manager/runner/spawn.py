@@ -150,7 +150,7 @@ class Spawn:
         def opened(path: str, flags: int) -> int:
             try:
                 # Without O_NONBLOCK, a named pipe with nobody at its other end would hang us.
-                fd = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+                fd = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o600)
             except OSError as error:
                 verb = "write to" if flags & os.O_WRONLY else "read"
                 raise CannotStart(f"cannot {verb} {path}: {error.strerror}") from None

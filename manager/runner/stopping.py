@@ -24,6 +24,11 @@ class Countdown:
     def begun(self) -> bool:
         return self._kill_at < math.inf
 
+    @property
+    def ordered(self) -> bool:
+        """The job was told to stop, and did not just end."""
+        return self._first is not None
+
     def arm(self) -> None:
         """The job's program runs now. If it was stopped while starting, it gets that signal."""
         self._armed = True

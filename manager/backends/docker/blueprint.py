@@ -1,6 +1,5 @@
 """The container that we ask Docker for. All that a job may do is decided here."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -47,7 +46,7 @@ class Blueprint:
                 (path, [*shared, "/dev/null"]) for path in (launch.output, launch.error) if path
             ]
             for path, folders in places:
-                if not is_under(os.path.normpath(path), folders):
+                if not is_under(path, folders):
                     fix = (
                         f"Use a place under {', '.join(shared)}"
                         if shared
@@ -64,8 +63,7 @@ class Blueprint:
 
     def setup(self, launch: Launch) -> str:
         anywhere = launch.attach is not None and not is_under(launch.directory, self._mounted)
-        setup = entry.setup_text(launch, 0, self.environment(launch), anywhere=anywhere)
-        return f"{setup}ridge_fed=\n"  # the relay keeps the container's own input open
+        return entry.setup_text(launch, 0, self.environment(launch), anywhere=anywhere, fed=False)
 
     def options(self, launch: Launch, seat: Seat, setup: str) -> Json:
         account, attempt = launch.account, launch.attempt

@@ -22,7 +22,7 @@ def test_job_runs_in_its_directory_with_its_variables_and_true_exit_code(rig):
     assert (ended.cause, ended.exit_code) == (Cause.EXITED, 7)
     expected = f"{rig.work}\n{rig.account.uid}\na 'b'\n$c|ours|0|1\noops\n"
     assert rig.output(ended.attempt) == expected
-    assert rig.node.capacity.cpus >= 1
+    assert (rig.work / f"{ended.attempt.job}.out").stat().st_mode & 0o077 == 0
 
 
 def test_script_gets_its_arguments_and_files(rig):

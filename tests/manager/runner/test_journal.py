@@ -9,19 +9,19 @@ from manager.runner.journal import Journal
 
 def test_changes_add_up_and_are_read_again(tmp_path):
     written = Journal(tmp_path / "journal")
-    written.update("1.1", mark=5)
-    written.update("2.1", mark=6)
+    written.add("1.1", {"mark": 5})
+    written.add("2.1", {"mark": 6})
     written.update("1.1", pid=7)
     written.remove("2.1")
     assert Journal(tmp_path / "journal").records == {"1.1": {"mark": 5, "pid": 7}}
 
 
-@pytest.mark.parametrize("tail", [b'["2.1", {"ma', b"\0" * 100, b"\0\xff\n"])
+@pytest.mark.parametrize("tail", [b'["2.1", {"ma', b"\0\xff\n", b"\0" * 21 + b'["2.1", {}]\n'])
 def test_torn_tail_harms_neither_earlier_nor_later_lines(tmp_path, tail):
     path = tmp_path / "journal"
-    Journal(path).update("1.1", mark=5)
-    path.write_bytes(path.read_bytes() + tail)
-    Journal(path).update("3.1", mark=7)
+    Journal(path).add("1.1", {"mark": 5})
+    path.write_bytes(path.read_bytes().rstrip(b"\0") + tail)
+    Journal(path).add("3.1", {"mark": 7})
     assert list(Journal(path).records) == ["1.1", "3.1"]
 
 
@@ -43,9 +43,9 @@ def test_file_does_not_grow_with_forgotten_jobs(tmp_path, monkeypatch):
 
     async def churn():
         written = Journal(path)
-        written.update("kept", mark=1)
+        written.add("kept", {"mark": 1})
         for number in range(100):
-            written.update(str(number), mark=number)
+            written.add(str(number), {"mark": number})
             written.remove(str(number))
             await written.commit()
 

@@ -1,4 +1,4 @@
-import json
+import contextlib
 import os
 import random
 import resource
@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from manager.backends.protocol import Attempt, Cause, Exited, Resumed, Started, Suspended, Waiting
+from manager.runner.journal import Journal
 from manager.runner.processes import status
 from tests.harness import eventually
 from tests.manager.backends.rig import COUNT
@@ -88,25 +89,42 @@ def test_jobs_of_an_earlier_boot_are_lost(local):
     job, pid = rig.running(), runner_pid(rig)
     rig.close()
     eventually(lambda: gone(pid))
-    with (rig.site.home / "runner/journal").open("a") as journal:
-        journal.write(json.dumps([f"{job.job}.{job.number}", {"boot": "earlier"}]) + "\n")
+    Journal(rig.site.home / "runner/journal").update(f"{job.job}.{job.number}", boot="earlier")
     rig.open()
     assert rig.end(job).reason == "the machine restarted"
 
 
-def test_nothing_starts_or_is_reported_while_the_journal_cannot_be_written(local):
-    rig = local()
-    first, pid = rig.running(f"{UNTIL_GO}; exit 5"), runner_pid(rig)
+@contextlib.contextmanager
+def files_limited(pid, size):
     limits = resource.prlimit(pid, resource.RLIMIT_FSIZE)
-    size = (rig.site.home / "runner/journal").stat().st_size
-    resource.prlimit(pid, resource.RLIMIT_FSIZE, (size + 10, limits[1]))
-    second = rig.start("echo ran")
-    (rig.work / "go").touch()
-    assert "cannot write" in rig.reported(Waiting, second).reason
-    assert not rig.seen(Exited, first)
-    assert not rig.output(second)
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (size, limits[1]))
+    yield
     resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
-    assert (rig.end(first).exit_code, rig.end(second).exit_code) == (5, 0)
+
+
+def test_full_disk_holds_up_starts_but_not_ends(local):
+    rig = local()
+    first = rig.running(f"{UNTIL_GO}; exit 5")
+    with files_limited(runner_pid(rig), (rig.site.home / "runner/journal").stat().st_size):
+        *_, stopped = [rig.start() for _ in range(40)]
+        late = rig.start("echo ran")
+        assert "cannot write" in rig.reported(Waiting, late).reason
+        (rig.work / "go").touch()
+        assert rig.reported(Exited, first).exit_code == 5
+        rig.backend.stop(stopped, None, 5)
+        rig.end(stopped)
+        assert not rig.output(late)
+    assert rig.end(late).exit_code == 0
+
+
+def test_exit_is_not_reported_before_it_is_on_disk(local):
+    rig = local()
+    first = rig.running(f"{UNTIL_GO}; exit 5")
+    with files_limited(runner_pid(rig), 1):
+        (rig.work / "go").touch()
+        eventually(lambda: rig.start() and any(isinstance(one, Waiting) for one in rig.reports))
+        assert not rig.seen(Exited, first)
+    assert rig.end(first).exit_code == 5
 
 
 def test_runner_leaves_when_it_has_no_job_and_no_manager(local):
