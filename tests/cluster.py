@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import LiveManager, need
+from tests.harness import PATIENCE_S, LiveManager, need
 
 KUBECONFIG = os.environ.get("RIDGE_TEST_KUBECONFIG")
 DOCKER_HOST = os.environ.get("RIDGE_TEST_DOCKER_HOST")
@@ -46,13 +46,14 @@ class Cluster:
 
     def __enter__(self):
         parent = os.environ.get("RIDGE_TEST_SHARED")
-        self.shared = Path(tempfile.mkdtemp(prefix="ridge-", dir=parent))
+        self.shared = Path(tempfile.mkdtemp(prefix="shared-", dir=parent))
         self.shared.chmod(0o1777)
         self.kubectl("create", "namespace", self.namespace)
         return self
 
     def __exit__(self, *_):
         self.kubectl("delete", "pods", "--all", "--grace-period=1", "--wait=false")
+        self.kubectl("delete", "pv", "-l", f"test={self.namespace}", "--wait=false")
         self.kubectl("delete", "namespace", self.namespace, "--wait=false")
         shutil.rmtree(self.shared, ignore_errors=True)
 
@@ -74,6 +75,28 @@ class Cluster:
         """The pods of all jobs, or of one, as Kubernetes gives them."""
         selector = "ridgeline/job" + (f"={job}" if job else "")
         return json.loads(self.kubectl("get", "pods", "-l", selector, "-o", "json"))["items"]
+
+    def run_foreign_pod(self, name, host, **requests):
+        """A pod that is not Ridgeline's."""
+        container = {"name": "c", "image": BUSYBOX, "command": ["sleep", "600"]}
+        spec = {"nodeName": host, "containers": [container | {"resources": {"requests": requests}}]}
+        self.kubectl("run", name, "--image", BUSYBOX, "--overrides", json.dumps({"spec": spec}))
+        self.kubectl("wait", "--for=condition=Ready", f"pod/{name}", f"--timeout={PATIENCE_S}s")
+
+    def offer_volume(self, claim, folder):
+        """Make a folder the volume of a claim, which may come later."""
+        spec = {
+            "capacity": {"storage": "10Gi"},
+            "accessModes": ["ReadWriteOnce", "ReadWriteMany"],
+            "hostPath": {"path": str(folder)},
+            "claimRef": {"namespace": self.namespace, "name": claim},
+        }
+        metadata = {"name": f"{self.namespace}-{claim}", "labels": {"test": self.namespace}}
+        self.create("PersistentVolume", metadata, spec=spec)
+
+    def create(self, kind, metadata, **fields):
+        item = {"apiVersion": "v1", "kind": kind, "metadata": metadata} | fields
+        self.kubectl("create", "-f", "-", input=json.dumps(item))
 
     def settings(self, **changes):
         """The `[kubernetes]` table for this namespace."""

@@ -13,6 +13,6 @@ RUN if ! xargs dpkg --status </tmp/packages.txt >/dev/null 2>&1; then \
 
 # `module` has to be a shell function, and of the shells only bash takes functions from the
 # environment. As `sh` too, it gives `module` to every script, whatever its first line.
-RUN ln -sf bash /bin/sh && ln -s "$(find /usr/lib -name modulecmd.tcl)" /usr/local/bin/modulecmd
-ENV BASH_FUNC_module%%='() { eval "$(/usr/local/bin/modulecmd sh "$@")"; }' LANG=C.UTF-8
+RUN ln -sf bash /bin/sh
+ENV BASH_FUNC_module%%='() { eval "$(/usr/bin/modulecmd sh "$@")"; }' LANG=C.UTF-8
 CMD ["bash"]

@@ -29,7 +29,7 @@ class Release:
             folder.chmod(0o777)
         self.values = trial_values(MANAGER_IMAGE, BUSYBOX, self.work, cluster.shared / "tools")
         self.values |= {"runAsUser": UID, "service": {}, "jobs": {"namespace": self.jobs}}
-        self.values["storage"] = {"hostPath": str(store)}
+        cluster.offer_volume("ridgeline", store)
 
     def install(self):
         self.deployment.install(ROOT, self.values)

@@ -23,17 +23,20 @@ publish() {
   kubectl delete pods -l pull
 }
 
-base() {
-  local debian; debian=debian:$(digest <images/base/packages.txt)
-  if [ ! -f "$CACHE/$debian.tar" ]; then
+DEBIAN=debian:$(digest <images/base/packages.txt)
+debian() {
+  if [ ! -f "$CACHE/$DEBIAN.tar" ]; then
     mmdebstrap --quiet --variant=apt --format=tar --include="$(paste -sd, images/base/packages.txt)" \
       --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' \
       --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt='path-exclude=/usr/share/man/*/*' \
       bookworm "$CACHE/partial"
-    mv "$CACHE/partial" "$CACHE/$debian.tar"
+    mv "$CACHE/partial" "$CACHE/$DEBIAN.tar"
   fi
-  docker image inspect "$debian" >/dev/null 2>&1 || docker import "$CACHE/$debian.tar" "$debian"
-  docker build -q --build-arg BASE_IMAGE="$debian" -t $REG/ridgeline-base:1 images/base
+  docker image inspect "$DEBIAN" >/dev/null 2>&1 || docker import "$CACHE/$DEBIAN.tar" "$DEBIAN"
+}
+
+base() {
+  docker build -q --build-arg BASE_IMAGE="$DEBIAN" -t $REG/ridgeline-base:1 images/base
   publish $REG/ridgeline-base:1
 }
 
@@ -42,16 +45,17 @@ manager() {
   needs=$("$PYTHON" -c 'import tomllib
 project = tomllib.load(open("pyproject.toml", "rb"))
 print(*project["project"]["dependencies"], *project["build-system"]["requires"], sep="\n")')
-  wheels=$CACHE/wheels-$(digest <<<"$needs")
+  wheels=$CACHE/wheels-$(digest <<<"$DEBIAN $needs")
   if [ ! -f "$wheels/Dockerfile" ]; then
     "$PYTHON" -m pip download -qq --only-binary :all: --python-version 3.11 -d "$wheels" -r /dev/stdin <<<"$needs"
-    printf 'FROM %s\nCOPY . /wheels\nENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels\n' $REG/ridgeline-base:1 >"$wheels/Dockerfile"
+    printf 'FROM %s\nCOPY . /wheels\nENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels\n' "$DEBIAN" >"$wheels/Dockerfile"
   fi
   docker build -q -t python-with-wheels "$wheels"
   docker build -q --build-arg BASE_IMAGE=python-with-wheels -t $REG/ridgeline:1 .
   publish $REG/ridgeline:1
 }
 
+debian >/dev/null
 [ $# -gt 0 ] || set -- base manager
 for image; do
   case $image in

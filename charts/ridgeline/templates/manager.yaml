@@ -76,21 +76,15 @@ spec:
             httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
             periodSeconds: 2
             timeoutSeconds: 5
-          # A manager that is starting or standing by does not listen yet, and is well.
+          # Adopting many jobs, or migrating a large database, takes a while.
+          startupProbe:
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 2
+            failureThreshold: 900
           livenessProbe:
-            exec:
-              command:
-                - python
-                - -ISc
-                - |
-                  import socket
-                  line = socket.socket(socket.AF_UNIX)
-                  line.settimeout(20)
-                  if line.connect_ex("/data/ridgeline/manager.sock") == 0:
-                      line.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
-                      assert b" 200 " in line.recv(100)
-            periodSeconds: 30
-            timeoutSeconds: 30
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 20
+            timeoutSeconds: 20
           resources: {{ toJson .Values.resources }}
           securityContext:
             allowPrivilegeEscalation: false

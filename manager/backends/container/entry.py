@@ -70,6 +70,7 @@ def setup_text(
         "error": to_files and launch.error,
         "input": not (attached and rank == 0) and ((works and launch.input) or "/dev/null"),
         "truncate": rank == 0 and not launch.append,
+        "owner": launch.root and launch.account.uid,
         "gang": len(launch.hosts) > 1,
         "attach": attached,
         "fed": fed and attached and rank == 0 and launch.attach == "pipes",

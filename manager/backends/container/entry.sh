@@ -12,6 +12,14 @@ ridge_refuse() {
   exit 1
 }
 
+# New output is private to the job's owner, also when the job is root.
+ridge_create() (
+  umask 077
+  [ -e "$1" ] && ridge_owner=
+  if [ -n "$ridge_truncate" ]; then true >"$1"; else true >>"$1"; fi || exit
+  [ -z "$ridge_owner" ] || chown "$ridge_owner" "$1" || true
+)
+
 # Each counter under its name in cgroup v2 and in v1. The other one is missing.
 ridge_finish() {
   cd /sys/fs/cgroup && {
@@ -40,7 +48,7 @@ if ! cd "$ridge_directory" 2>/dev/null; then
   cd "$TMPDIR"
 fi
 for ridge_file in "$ridge_output" "$ridge_error"; do
-  [ -z "$ridge_file" ] || if [ -n "$ridge_truncate" ]; then true >"$ridge_file"; else true >>"$ridge_file"; fi ||
+  [ -z "$ridge_file" ] || ridge_create "$ridge_file" ||
     ridge_refuse "cannot write to $ridge_file. Check that its folder exists, and that you may write there."
 done
 [ -z "$ridge_input" ] || [ -r "$ridge_input" ] ||

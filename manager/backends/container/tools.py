@@ -123,9 +123,9 @@ def _copy_c_libraries(programs: list[Path], library: Path) -> None:
 
 def _add_slurm_commands(folder: Path) -> None:
     """The copy installs them, which also shows that it runs."""
-    command = [folder / "python/bin/python3", "-I", "-c", "import cli.main; cli.main.main()"]
+    command = [f"{folder}/python/bin/python3", "-I", "-c", "import cli.main; cli.main.main()"]
     done = subprocess.run(
-        [*command, "slurm", "install", folder / "bin"], capture_output=True, text=True
+        [*command, "slurm", "install", f"{folder}/bin"], capture_output=True, text=True
     )
     if done.returncode:
         said = done.stderr.strip().rpartition("\n")[2]

@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import aiohttp
-import yaml
 from aiohttp.connector import Connection
 from kubernetes.aio import client, config
 
@@ -82,7 +81,7 @@ class _Connector(aiohttp.TCPConnector):
 class Api:
     def __init__(self, configuration: Any, kubeconfig: str | None) -> None:
         self._configuration, self._kubeconfig = configuration, kubeconfig
-        self._transport = client.ApiClient(configuration).rest_client
+        self._transport: Any = client.ApiClient(configuration).rest_client
         # Streams hold a connection each, so the limit is on requests and not on the pool.
         self._connector = _Connector(limit=0, ssl=self._transport.ssl_context)
         configuration.client_session_kwargs = {"connector": self._connector, "trust_env": False}
@@ -98,7 +97,7 @@ class Api:
         try:
             await _load(configuration, kubeconfig)
             return cls(configuration, kubeconfig)
-        except (config.ConfigException, OSError, ValueError, TypeError, yaml.YAMLError) as error:
+        except Exception as error:  # the loader lets those of YAML, TLS and plugins through
             source = kubeconfig or "the pod's service account"
             cause = " ".join(str(error).split()).rstrip(".")
             raise RidgeError(
@@ -194,8 +193,8 @@ class Api:
 
 async def _load(configuration: Any, kubeconfig: str | None) -> None:
     if kubeconfig is None:
-        config.load_incluster_config(configuration)
+        config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
     else:
-        await config.load_kube_config(
+        await config.load_kube_config(  # type: ignore[no-untyped-call]
             kubeconfig, client_configuration=configuration, persist_config=False
         )

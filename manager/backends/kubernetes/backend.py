@@ -1,7 +1,7 @@
 """The Kubernetes backend: it follows the cluster, and hands each pod's news to its attempt.
 
 Kubernetes holds the truth. A pod's labels say whose it is, so a restarted manager needs no record
-of its own, and a pod that belongs to no live attempt is deleted whenever it turns up.
+of its own, and deletes the pods that belong to no live attempt.
 """
 
 import asyncio
@@ -16,13 +16,14 @@ from manager.backends.container.environment import PREPENDED, is_under
 from manager.backends.kubernetes import status
 from manager.backends.kubernetes.api import Api, ApiError, Json
 from manager.backends.kubernetes.channels import PortChannel
-from manager.backends.kubernetes.console import ConsoleChannel
+from manager.backends.kubernetes.console import Console, ConsoleChannel
 from manager.backends.kubernetes.manifests import INSTANCE, Manifests
 from manager.backends.kubernetes.mirror import Mirror
 from manager.backends.kubernetes.nodes import Inventory
 from manager.backends.kubernetes.pods import Cluster, Events
 from manager.backends.kubernetes.settings import KubernetesSettings
 from manager.backends.kubernetes.storage import FileAccess, ToolsFolder
+from manager.backends.kubernetes.strays import Strays
 from manager.backends.kubernetes.supervisor import BRIEF_GRACE_S, Supervisor
 from manager.backends.link.tasks import ALLOCATION_ENDED, Tasks
 from manager.backends.protocol import (
@@ -46,7 +47,7 @@ from manager.spec import SignalTarget
 
 log = logging.getLogger(__name__)
 
-UNREAD_OUTPUT_S = 60
+REMEMBER_S = 120  # a forgotten attempt, whose pod or attaching client may yet turn up
 _IMAGE = re.compile(
     r"([\w.\-\[\]:]+/)?[a-z0-9][a-z0-9._\-/]*(:\w[\w.-]{0,127})?(@\w+:[0-9a-f]{32,})?", re.ASCII
 )
@@ -56,13 +57,12 @@ class KubernetesBackend:
     def __init__(self, settings: KubernetesSettings) -> None:
         self._settings = settings
         self._attempts: dict[Attempt, Supervisor] = {}
-        self._forgotten: dict[Attempt, Supervisor] = {}  # kept for a client that has yet to attach
+        self._forgotten: dict[Attempt, Console | None] = {}
         self._unwanted: set[Attempt] = set()  # to be forgotten as soon as they have ended
-        self._strays: dict[str, Json] = {}
         self._listening: set[tuple[Attempt, int]] = set()
         self._background: set[asyncio.Task[None]] = set()
         self._mirrors: list[Mirror] = []
-        self._sees_all_pods = True
+        self._sees_all_pods = self._opening = True
 
     async def open(
         self, site: Site, live: Collection[Launch], started: Collection[Attempt]
@@ -71,6 +71,7 @@ class KubernetesBackend:
         self._api = await Api.connect()
         self._manifests = Manifests(settings, site.instance)
         self._inventory = Inventory(settings, self._node_news)
+        self._strays = Strays(self._inventory, self._delete)
         events = Events(self._api, settings.namespace)
         self._cluster = Cluster(
             self._api, settings, self._manifests, self._inventory, events, self._job_news
@@ -202,10 +203,11 @@ class KubernetesBackend:
     async def attach(self, attempt: Attempt) -> Channel:
         if self._tasks.owns(attempt):
             return await self._tasks.attach(attempt)
-        supervisor = self._attempts.get(attempt) or self._forgotten.get(attempt)
-        if supervisor is None or supervisor.console is None:
+        supervisor = self._attempts.get(attempt)
+        console = supervisor.console if supervisor else self._forgotten.get(attempt)
+        if console is None:
             raise Conflict(f"job {attempt.job} has no output to attach to. Try `ridge logs`.")
-        return ConsoleChannel(supervisor.console)
+        return ConsoleChannel(console)
 
     async def execute(self, attempt: Attempt, process: Process) -> Channel:
         if self._tasks.owns(attempt):
@@ -236,18 +238,18 @@ class KubernetesBackend:
             resource["name"] for resource in (await api.request("GET", "/api/v1"))["resources"]
         }
         inventory.can_resize = "pods/resize" in offered and not self._settings.pin_cores
-        count = inventory.tenant_changed, inventory.tenant_removed
+        changed, removed = inventory.tenant_changed, inventory.tenant_removed
         theirs = {
             "labelSelector": f"{INSTANCE}!={self._site.instance}",
             "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed",
         }
-        others = Mirror(api, "/api/v1/pods", *count, **theirs)
+        others = Mirror(api, "/api/v1/pods", changed, removed, **theirs)
         try:
             await others.relist()
         except ApiError as error:
             if error.code != 403:
                 raise
-            others, self._sees_all_pods = Mirror(api, pods_path, *count, **theirs), False
+            others, self._sees_all_pods = Mirror(api, pods_path, changed, removed, **theirs), False
             await others.relist()
         chosen = ",".join(f"{key}={value}" for key, value in self._settings.node_selector.items())
         follow = inventory.node_changed, inventory.node_removed
@@ -256,31 +258,32 @@ class KubernetesBackend:
         own = f"{INSTANCE}={self._site.instance}"
         ours = Mirror(api, pods_path, self._pod_changed, self._pod_removed, labelSelector=own)
         await ours.relist()
-        self._mirrors = [ours, nodes, others]
-
-    def _owner(self, pod: Json) -> tuple[Supervisor | None, int]:
-        if place := self._manifests.place(pod["metadata"]["name"]):
-            return self._attempts.get(place[0]), place[1]
-        return None, 0
+        self._mirrors, self._opening = [ours, nodes, others], False
 
     def _pod_changed(self, pod: Json) -> None:
-        supervisor, rank = self._owner(pod)
-        if supervisor:
-            supervisor.pods.changed(rank, pod)
-            if supervisor.exited:
+        attempt, rank = self._manifests.place(pod["metadata"]["name"])
+        if attempt in self._attempts:
+            self._attempts[attempt].pods.changed(rank, pod)
+            if self._attempts[attempt].exited:
                 self._inventory.tenant_changed(pod)
-        elif not self._files.claims(pod, gone=False):
-            self._sweep(pod)
+            else:
+                self._inventory.tenant_removed(pod)
+        elif attempt is None:
+            if not self._files.claims(pod, gone=False) and (status.is_over(pod) or self._opening):
+                self._strays.remove(pod)
+        elif attempt in self._forgotten or self._opening:
+            self._strays.remove(pod)
+        else:  # it may be the work of a manager that has replaced us, unbeknown to us yet
+            self._inventory.tenant_changed(pod)
 
     def _pod_removed(self, pod: Json) -> None:
-        supervisor, rank = self._owner(pod)
-        if supervisor:
+        attempt, rank = self._manifests.place(pod["metadata"]["name"])
+        if attempt in self._attempts:
             if "status" in pod:
-                supervisor.pods.changed(rank, pod)
-            supervisor.pods.removed(rank)
+                self._attempts[attempt].pods.changed(rank, pod)
+            self._attempts[attempt].pods.removed(rank)
         self._files.claims(pod, gone=True)
-        self._strays.pop(pod["metadata"]["name"], None)
-        self._inventory.tenant_removed(pod)
+        self._strays.gone(pod)
 
     def _job_news(self, news: Report) -> None:
         if isinstance(news, Suspended | SuspendFailed | Resumed):
@@ -295,18 +298,20 @@ class KubernetesBackend:
         for supervisor in self._attempts.values():
             if news.name in supervisor.launch.hosts:
                 supervisor.conclude(lost)
-        for pod in self._strays.values():
-            if pod["spec"].get("nodeName") == news.name:
-                self._delete(pod, 0)
+        self._strays.node_lost(news.name)
 
     async def _supervise(self, supervisor: Supervisor) -> None:
         launch, pods = supervisor.launch, supervisor.pods
         for host in filter(self._inventory.is_lost, launch.hosts):
             supervisor.conclude(status.Outcome(Cause.LOST, f"node {host} is gone"))
-        exited = await supervisor.run(self._tools.locate)
+        try:
+            exited = await supervisor.run(self._tools.locate)
+        except Exception as error:  # else its cores would stay reserved for ever
+            log.exception("Lost track of job %s.", launch.attempt.job)
+            exited = Exited(attempt=launch.attempt, cause=Cause.LOST, reason=repr(error))
+            supervisor.exited = exited
         for rank in pods.occupying():  # written off: it may still use what it asked for
-            if "uid" in pods.latest[rank]["metadata"]:
-                self._inventory.tenant_changed(pods.latest[rank])
+            self._inventory.tenant_changed(pods.latest[rank])
         self._tasks.end(launch.attempt)
         self._site.report(exited)
         if launch.attempt in self._unwanted:
@@ -318,30 +323,12 @@ class KubernetesBackend:
         self._unwanted.discard(attempt)
         self._listening = {item for item in self._listening if item[0] != attempt}
         for rank in pods.latest.keys() - pods.gone:
-            if not status.is_deleted(pods.latest[rank]):
-                self._delete(pods.latest[rank], BRIEF_GRACE_S)
-            elif not status.is_over(pods.latest[rank]):
-                self._sweep(pods.latest[rank])
-        if supervisor.console:
-            self._forgotten[attempt] = supervisor
-            asyncio.get_running_loop().call_later(
-                UNREAD_OUTPUT_S, self._forgotten.pop, attempt, None
-            )
+            self._strays.remove(pods.latest[rank])
+        self._forgotten[attempt] = supervisor.console
+        asyncio.get_running_loop().call_later(REMEMBER_S, self._forgotten.pop, attempt, None)
 
-    def _sweep(self, pod: Json) -> None:
-        """A pod of ours that no attempt owns. Until it has ended, it counts against its node."""
-        name, node = pod["metadata"]["name"], pod["spec"].get("nodeName")
-        self._inventory.tenant_changed(pod)
-        if name not in self._strays and node and self._inventory.is_lost(node):
-            self._delete(pod, 0)
-        elif name not in self._strays and not status.is_deleted(pod):
-            self._delete(pod, BRIEF_GRACE_S)
-        self._strays[name] = pod
-
-    def _delete(self, pod: Json, grace_s: int) -> None:
-        self._spawn(
-            self._api.delete(f"{self._manifests.pods_path}/{pod['metadata']['name']}", grace_s)
-        )
+    def _delete(self, name: str, grace_s: int) -> None:
+        self._spawn(self._api.delete(f"{self._manifests.pods_path}/{name}", grace_s))
 
     def _running(self, attempt: Attempt) -> Supervisor:
         supervisor = self._attempts.get(attempt)

@@ -36,11 +36,11 @@ class Manifests:
         """Fixed, so that a repeated request finds the pod and makes no second one."""
         return f"ridge-{self._instance}-{attempt.job}-{attempt.number}-{rank}"
 
-    def place(self, name: str) -> tuple[Attempt, int] | None:
+    def place(self, name: str) -> tuple[Attempt | None, int]:
         """The attempt and rank in the name of a job's pod."""
         if match := re.fullmatch(rf"ridge-{self._instance}-(\d+)-(\d+)-(\d+)", name):
             return Attempt(int(match[1]), int(match[2])), int(match[3])
-        return None
+        return None, 0
 
     def cpu_request(self, launch: Launch) -> int:
         """In thousandths. The kubelet pins only pods whose requests equal their limits."""
@@ -112,6 +112,7 @@ class Manifests:
     def files_pod(self, name: str, account: Account, script: str) -> Json:
         """An idle pod in which to read and write a user's files. It takes no core from jobs."""
         pod = self._pod(name, {INSTANCE: self._instance}, account, root=False)
+        pod["spec"]["terminationGracePeriodSeconds"] = 1
         pod["spec"]["nodeSelector"] = self._settings.node_selector
         pod["spec"]["containers"][0] |= {
             "image": self._settings.image,

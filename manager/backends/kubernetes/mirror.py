@@ -39,7 +39,7 @@ class Mirror:
         while not page or page["metadata"].get("continue"):
             after = {"continue": page["metadata"]["continue"]} if page else {}
             page = await self._api.request(
-                "GET", self._path, limit=PAGE, **self._selectors, **after
+                "GET", self._path, None, limit=PAGE, **self._selectors, **after
             )
             items += page["items"]
         self._version = page["metadata"]["resourceVersion"]

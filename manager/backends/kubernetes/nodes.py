@@ -25,7 +25,7 @@ Amounts = Counter[str]
 
 @lru_cache(maxsize=4096)
 def thousandths(quantity: str) -> int:
-    return int(parse_quantity(quantity) * 1000)
+    return int(parse_quantity(quantity) * 1000)  # type: ignore[no-untyped-call]
 
 
 def _amounts(quantities: Json | None) -> Amounts:

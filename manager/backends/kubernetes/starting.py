@@ -62,14 +62,11 @@ class Starter:
         return None
 
     async def _post(self, rank: int, pod: Json, unwanted: Callable[[], object]) -> Outcome | None:
-        api, path, pause = self._cluster.api, self._cluster.manifests.pods_path, pauses()
+        pause = pauses()
         while not unwanted():
             try:
-                created = await api.request("POST", path, pod)
+                created = await self._create_or_find(rank, pod)
             except ApiError as error:
-                if error.code == 409 and "already exists" in str(error):
-                    self._pods.latest.setdefault(rank, pod)  # an earlier try got through
-                    break
                 if not error.passing:
                     return Outcome(Cause.INVALID, str(error))
                 if self._time_left() <= 0:
@@ -80,6 +77,15 @@ class Starter:
                 self._pods.latest.setdefault(rank, created)
                 break
         return None
+
+    async def _create_or_find(self, rank: int, pod: Json) -> Json:
+        api = self._cluster.api
+        try:
+            return await api.request("POST", self._cluster.manifests.pods_path, pod)
+        except ApiError as error:
+            if error.code != 409 or "already exists" not in str(error):
+                raise
+        return await api.request("GET", self._pods.path(rank))  # an earlier try got through
 
     async def _await_pods(self) -> Outcome | None:
         held: tuple[int, Holdup] | None = None
@@ -108,7 +114,8 @@ class Starter:
         if why.then is Cause.INVALID:
             return Outcome(Cause.INVALID, why.reason)
         reason = f"it did not start in time: {why.reason}"
-        return Outcome(Cause.LOST, reason, node_at_fault=self._launch.hosts[rank])
+        at_fault = self._launch.hosts[rank] if why.then and why.nodes_fault else None
+        return Outcome(Cause.LOST, reason, node_at_fault=at_fault)
 
     def _late(self) -> list[int]:
         pods = self._pods

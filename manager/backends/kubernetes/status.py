@@ -37,6 +37,7 @@ class Holdup:
     then: Cause | None = None
     """How the attempt ends if this lasts. None for what is merely slow."""
     hopeless: bool = False
+    nodes_fault: bool = True
 
 
 def is_over(pod: Json) -> bool:
@@ -126,7 +127,8 @@ def own_outcome(pod: Json) -> Outcome:
 def holdup(pod: Json, host: str) -> Holdup | None:
     scheduled = condition(pod, "PodScheduled")
     if scheduled.get("status") == "False":
-        return Holdup(f"Kubernetes finds no room on {host}: {scheduled.get('message')}", Cause.LOST)
+        reason = f"Kubernetes finds no room on {host}: {scheduled.get('message')}"
+        return Holdup(reason, Cause.LOST, nodes_fault=False)
     for status in _statuses(pod):
         waiting = status.get("state", {}).get("waiting", {})
         word, message = waiting.get("reason", ""), waiting.get("message", "")

@@ -1,14 +1,16 @@
 """Shared storage, which the manager itself may be unable to see: users' files, and our tools."""
 
 import asyncio
+import math
 import os
 import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from manager.account import Account
+from manager.backends.container.entry import CONTROL
 from manager.backends.container.environment import is_under
 from manager.backends.container.shell import Shell
 from manager.backends.container.tools import install_tools, tools_version
@@ -20,17 +22,25 @@ from manager.backends.kubernetes.settings import KubernetesSettings
 from manager.backends.protocol import Channel, Process
 from manager.errors import Unavailable
 
-REUSE_S = 600
-# A pod outlives its reuse for as long as a command runs in it, such as `ridge logs -f`.
-_STAY_WHILE_BUSY = f"sleep {REUSE_S + 60}; while kill -0 -1; do sleep 60; done"
+# A pod ends after a whole period in which no command began or ran. It is offered again only for
+# less than a period, and not for ever, since each command leaves a file in it.
+_PERIOD_S, _REUSE_S, _MAX_AGE_S = 20, 12, 600
+_STAY_WHILE_USED = f"""while sleep {_PERIOD_S}; do
+  now=$(echo {CONTROL}/*); [ "$now" != "$before" ] || kill -0 -1 || exit 0; before=$now
+done"""
 
 
 @dataclass(slots=True)
 class _Reader:
     name: str
-    born: float
     running: asyncio.Future[str | None]
     """Gives why the pod cannot run, if it cannot."""
+    born: float = field(default_factory=time.monotonic)
+    used: float = math.inf
+
+    def is_stale(self) -> bool:
+        now = time.monotonic()
+        return now - self.used > _REUSE_S or now - self.born > _MAX_AGE_S
 
 
 class FileAccess:
@@ -62,12 +72,12 @@ class FileAccess:
     async def run_as(self, account: Account, command: list[str]) -> Channel:
         api, manifests = self._cluster.api, self._cluster.manifests
         reader = self._readers.get(account)
-        if reader is None or time.monotonic() - reader.born > REUSE_S:
+        if reader is None or reader.is_stale():
             name = f"ridge-files-{account.uid}-{secrets.token_hex(4)}"
-            reader = _Reader(name, time.monotonic(), asyncio.get_running_loop().create_future())
+            reader = _Reader(name, asyncio.get_running_loop().create_future())
             self._readers[account] = reader
             self._names.add(name)
-            pod = manifests.files_pod(name, account, _STAY_WHILE_BUSY)
+            pod = manifests.files_pod(name, account, _STAY_WHILE_USED)
             try:
                 await api.request("POST", manifests.pods_path, pod)
             except Unavailable as error:
@@ -79,6 +89,7 @@ class FileAccess:
             raise Unavailable(
                 f"no pod can reach {account.name}'s files: {trouble}. Try again later."
             )
+        reader.used = time.monotonic()
         shell = Shell(partial(PodChannel.open, api, f"{manifests.pods_path}/{reader.name}"))
         return await shell.execute(Process(command=command), in_job=False)
 

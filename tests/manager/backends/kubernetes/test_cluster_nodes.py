@@ -1,4 +1,4 @@
-"""GPU nodes, other people's pods and the watch, against the real API server."""
+"""GPU nodes, other people's pods, claims and the watch, against the real API server."""
 
 import asyncio
 import json
@@ -8,7 +8,7 @@ import pytest
 from cli.deployment import Deployment
 from manager.backends.kubernetes import mirror
 from manager.backends.kubernetes.api import Api
-from tests.cluster import BUSYBOX, KUBECONFIG
+from tests.cluster import KUBECONFIG
 from tests.harness import PATIENCE_S, eventually
 from tests.manager.backends.kubernetes.gateway import Gateway
 
@@ -17,7 +17,10 @@ pytestmark = pytest.mark.cluster
 
 @pytest.fixture(scope="module")
 def manager(kubernetes):
-    with kubernetes.manager(pin_cores=True) as manager:
+    kubernetes.offer_volume("homes", kubernetes.shared)
+    claim = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
+    kubernetes.create("PersistentVolumeClaim", {"name": "homes"}, spec=claim)
+    with kubernetes.manager(pin_cores=True, claims={str(kubernetes.shared): "homes"}) as manager:
         yield manager
 
 
@@ -39,6 +42,12 @@ def test_gpu_jobs_find_their_model_and_cpu_jobs_keep_away(manager, kubernetes):
         assert limits["nvidia.com/gpu"] == "2"
         assert manager.until(manager.submit("true", hosts=[plain, gpu]))["hosts"] == [plain]
         assert "A100" in manager.ridge("submit", "--gpus", "h100:1", "--", "true").stderr
+
+        fewer = json.dumps({"status": {"capacity": {"nvidia.com/gpu": "1"}}})
+        kubernetes.kubectl("patch", "node", gpu, "--subresource=status", "-p", fewer)
+        eventually(lambda: node(manager, gpu)["gpus"] == 1, "GPUs to die")
+        waiting = manager.submit("true", gpus=1)
+        assert [manager.job(one)["state"] for one in (job, waiting)] == ["running", "pending"]
     finally:
         manager.clear()
         kubernetes.kubectl(
@@ -51,11 +60,7 @@ def test_gpu_jobs_find_their_model_and_cpu_jobs_keep_away(manager, kubernetes):
 
 def test_job_waits_for_a_pod_that_is_not_ours(manager, kubernetes):
     host = next(found for found in manager.get("/nodes") if found["state"] != "drained")
-    memory = {"requests": {"memory": f"{host['memory_mib'] // 2}Mi"}}
-    container = {"name": "c", "image": BUSYBOX, "command": ["sleep", "600"], "resources": memory}
-    spec = json.dumps({"spec": {"nodeName": host["name"], "containers": [container]}})
-    kubernetes.kubectl("run", "theirs", "--image", BUSYBOX, "--overrides", spec)
-    kubernetes.kubectl("wait", "--for=condition=Ready", "pod/theirs", f"--timeout={PATIENCE_S}s")
+    kubernetes.run_foreign_pod("theirs", host["name"], memory=f"{host['memory_mib'] // 2}Mi")
     job = manager.submit("true", hosts=[host["name"]], memory_mib=host["memory_mib"] // 2 + 100)
     assert manager.job(job)["state"] == "pending"
     kubernetes.kubectl("delete", "pod", "theirs", "--now")

@@ -120,6 +120,22 @@ def test_gang_that_gets_half_its_pods_starts_nothing_and_waits_for_the_rest(mana
     assert (ended["state"], ended["restarts"], runs(manager, job)) == ("completed", 0, 2)
 
 
+def test_pod_that_its_kubelet_turns_away_is_requeued(manager, kubernetes):
+    """The race in which another pod takes the room after Ridgeline has chosen the node."""
+    kubernetes.kubectl("create", "quota", "late", "--hard=limits.ephemeral-storage=1")
+    job = manager.submit("true", cpus=1)
+    host = manager.until(job, "starting")["hosts"][0]
+    cores = next(node["cpus"] for node in manager.get("/nodes") if node["name"] == host)
+    kubernetes.run_foreign_pod("theirs", host, cpu=str(cores))
+    kubernetes.kubectl("delete", "quota", "late")
+    pod = name_of(eventually(lambda: kubernetes.pods(job), "its pod")[0])
+    kubernetes.create("Binding", {"name": pod}, target={"name": host})
+    ended = manager.until(job)
+    kubernetes.kubectl("delete", "pod", "theirs", "--now")
+    assert (ended["state"], ended["hosts"] != [host]) == ("completed", True)
+    assert "enough resource: cpu" in told(manager, job)
+
+
 def test_pod_that_the_cluster_forbids_fails_and_is_not_tried_again(manager, kubernetes):
     level = "pod-security.kubernetes.io/enforce"
     kubernetes.kubectl("label", "namespace", kubernetes.namespace, f"{level}=baseline")

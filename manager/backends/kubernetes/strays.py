@@ -1,0 +1,35 @@
+"""Pods with our label that no live attempt owns. Until they end, they count against their node."""
+
+from collections.abc import Callable
+
+from manager.backends.kubernetes import status
+from manager.backends.kubernetes.api import Json
+from manager.backends.kubernetes.nodes import Inventory
+
+GRACE_S = 5
+
+
+class Strays:
+    def __init__(self, inventory: Inventory, delete: Callable[[str, int], None]) -> None:
+        """`delete` takes a pod's name and its grace."""
+        self._inventory, self._delete = inventory, delete
+        self._doomed: dict[str, str | None] = {}  # with its node
+
+    def remove(self, pod: Json) -> None:
+        name, node = pod["metadata"]["name"], pod["spec"].get("nodeName")
+        if name not in self._doomed:
+            if node and self._inventory.is_lost(node):
+                self._delete(name, 0)  # no kubelet will confirm its end
+            elif not status.is_deleted(pod):
+                self._delete(name, GRACE_S)
+        self._doomed[name] = node
+        self._inventory.tenant_changed(pod)
+
+    def node_lost(self, node: str) -> None:
+        for name, place in self._doomed.items():
+            if place == node:
+                self._delete(name, 0)
+
+    def gone(self, pod: Json) -> None:
+        self._doomed.pop(pod["metadata"]["name"], None)
+        self._inventory.tenant_removed(pod)

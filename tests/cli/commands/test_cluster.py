@@ -1,0 +1,52 @@
+"""`ridge cluster` as far as it goes without kind. tests/charts runs the rest on a real cluster."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.harness import RIDGE
+
+# Notes how it was called, and answers as the real program would.
+STAND_IN = """#!/bin/sh
+echo "${0##*/} $*" >>"$CALLS"
+case "${0##*/} $*" in
+  "kind create"*) cat >"$CALLS.kind" ;;
+  "docker build"*) echo sha256:0123456789abcdef ;;
+  *" get nodes "*) echo w1 w2 w3 ;;
+  *" token create "*) echo secret ;;
+esac
+"""
+
+
+@pytest.fixture
+def ridge(tmp_path):
+    def run(*words, path=f"{tmp_path}:/usr/bin:/bin"):
+        env = os.environ | {"PATH": path, "CALLS": str(tmp_path / "calls")}
+        return subprocess.run([RIDGE, "cluster", *words], env=env, capture_output=True, text=True)
+
+    for name in ("docker", "kind", "kubectl", "helm"):
+        (tmp_path / name).write_text(STAND_IN)
+        (tmp_path / name).chmod(0o755)
+    return run
+
+
+def test_up_makes_gpu_nodes_and_logs_in_and_down_logs_out(ridge, tmp_path):
+    tokens = tmp_path / "ridge-home/tokens.json"
+    assert ridge("up", "--shared", str(tmp_path), "--port", "9000").returncode == 0
+    first, *workers = json.loads((tmp_path / "calls.kind").read_text())["nodes"]
+    assert first["extraPortMappings"][0]["listenAddress"] == "127.0.0.1"
+    assert [node["extraMounts"][0]["containerPath"] for node in workers] == [str(tmp_path)] * 3
+    calls = (tmp_path / "calls").read_text().splitlines()
+    assert [call.split()[5] for call in calls if " patch " in call] == ["w2", "w3"]
+    assert json.loads(tokens.read_text()) == {"http://127.0.0.1:9000": "secret"}
+    assert ridge("down").returncode == 0
+    assert json.loads(tokens.read_text()) == {}
+
+
+def test_missing_program_is_named(ridge, tmp_path):
+    (tmp_path / "kind").unlink()
+    done = ridge("up", path=str(tmp_path))
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "needs kind" in done.stderr
