@@ -1,10 +1,10 @@
 """What a schedule is judged by."""
 
-import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from math import ceil, floor, sqrt
 from operator import itemgetter, mul
 
 from manager.replay.records import Outcome
@@ -59,12 +59,14 @@ class _Samples:
 
     def __init__(self, outcomes: Sequence[Outcome]) -> None:
         self.waits = [one.start - one.job.submit for one in outcomes]
-        responses = [one.end - one.job.submit for one in outcomes]
-        self.response = sum(responses)
-        self.slowdown = 0.0
-        for response, one in zip(responses, outcomes, strict=True):
-            run = one.job.run if one.job.run > SLOWDOWN_FLOOR_S else SLOWDOWN_FLOOR_S
-            self.slowdown += response / run if response > run else 1
+        total = slowdown = 0.0
+        for one in outcomes:
+            response, run = one.end - one.job.submit, one.job.run
+            if run < SLOWDOWN_FLOOR_S:
+                run = SLOWDOWN_FLOOR_S
+            total += response
+            slowdown += response / run if response > run else 1
+        self.response, self.slowdown = total, slowdown
         self.waits.sort()
         self.squares = sum(map(mul, self.waits, self.waits))
 
@@ -84,9 +86,9 @@ def _waits(parts: Iterable[_Samples]) -> Waits:
     return Waits(
         jobs=count,
         mean_wait_s=mean,
-        wait_ci95_s=_Z_95 * math.sqrt(variance / count),
+        wait_ci95_s=_Z_95 * sqrt(variance / count),
         median_wait_s=(waits[(count - 1) // 2] + waits[count // 2]) / 2,
-        p95_wait_s=waits[math.ceil(0.95 * count) - 1],
+        p95_wait_s=waits[ceil(0.95 * count) - 1],
         max_wait_s=waits[-1],
         mean_response_s=response / count,
         mean_bounded_slowdown=slowdown / count,
@@ -99,7 +101,9 @@ def measure(
     """Of at least one job, on a machine of `size`. With `band`, also by the band of a score."""
     first = min([one.job.submit for one in outcomes])
     makespan = max([one.end for one in outcomes]) - first
-    work = sum([one.job.procs * ran(one) for one in outcomes])
+    eventful = [o for o in outcomes if o.restarts or o.suspensions or o.moves or o.timed_out]
+    work = sum([one.job.procs * one.job.run for one in outcomes])
+    work -= sum(one.job.procs * (one.job.run - ran(one)) for one in eventful)
     days = utilization_over_time(outcomes, size, first, makespan, DAY_S)
     daily_mean = sum(days) / len(days)
     overall, groups = _grouped(outcomes, band)
@@ -107,14 +111,14 @@ def measure(
         waits=overall,
         utilization=work / (size * makespan),
         daily_utilization_mean=daily_mean,
-        daily_utilization_sd=math.sqrt(sum((day - daily_mean) ** 2 for day in days) / len(days)),
+        daily_utilization_sd=sqrt(sum((day - daily_mean) ** 2 for day in days) / len(days)),
         makespan_s=makespan,
         work=work,
-        work_lost=sum([one.lost * one.job.procs for one in outcomes if one.lost]),
-        restarts=sum([one.restarts for one in outcomes]),
-        suspensions=sum([one.suspensions for one in outcomes]),
-        moves=sum([one.moves for one in outcomes]),
-        timeouts=sum([one.timed_out for one in outcomes]),
+        work_lost=sum(one.lost * one.job.procs for one in eventful),
+        restarts=sum(one.restarts for one in eventful),
+        suspensions=sum(one.suspensions for one in eventful),
+        moves=sum(one.moves for one in eventful),
+        timeouts=sum(one.timed_out for one in eventful),
         by=groups,
     )
 
@@ -168,15 +172,16 @@ def utilization_over_time(
 
     The work of a job that was interrupted is spread evenly from its first start to its end.
     """
-    steps = max(1, math.ceil(span / step))
+    steps = max(1, ceil(span / step))
     # A job adds its rate to `level` from the step after its start, and its part-steps to `edges`.
     level = [0.0] * (steps + 2)
     edges = [0.0] * (steps + 2)
     for one in outcomes:
-        start, end, rate = one.start - first, one.end - first, float(one.job.procs)
+        start, end = one.start - first, one.end - first
+        rate: float = one.job.procs
         if one.suspensions or one.restarts:
             rate *= ran(one) / (end - start)
-        opens, closes = int(start // step), int(end // step)
+        opens, closes = floor(start / step), floor(end / step)
         if opens == closes:
             edges[opens] += rate * (end - start)
         else:

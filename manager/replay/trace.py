@@ -46,7 +46,7 @@ class Trace:
 
 def sort_jobs(jobs: list[TraceJob]) -> None:
     """By submit time and id, and then by content, so that the order of a file never matters."""
-    if all(isinstance(job.id, int) for job in jobs):
+    if str not in {type(job.id) for job in jobs}:
         jobs.sort(key=attrgetter("submit", "id", "run", "procs"))
     else:
         jobs.sort(key=lambda job: (job.submit, _natural(job.id), job.run, job.procs))

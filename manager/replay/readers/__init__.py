@@ -65,7 +65,7 @@ def _table_header(
         return header
     headings = layout.headings or XDMOD.split()
     columns = recognise(headings, JOB_HEADINGS, layout.mapping)
-    for line in filled:
+    for line in filled if layout.headings else filter(re.compile(r"\d-\d\d-\d").search, filled):
         for separator in table.SEPARATORS:
             values = table.split(line, separator)
             if len(values) != len(headings):

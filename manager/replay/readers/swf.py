@@ -1,8 +1,10 @@
 """The Standard Workload Format: 18 numbers to a line, with -1 for unknown."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from sys import intern
+from typing import Any
 
 from manager.replay.readers import cells
 from manager.replay.readers.source import bad_line, quoted
@@ -12,8 +14,15 @@ from manager.units import MAX_SECONDS
 
 FIELDS = 18
 COMMENT = (";", "#", '";')
-_PLAIN = " -10234567.89\t\n"
-_LATEST = 10**11
+# From 0: id, submit time, run time, size given and asked for, request, and memory per processor.
+_NUMBERS = (0, 1, 3, 4, 7, 8, 9)
+# User, group and queue.
+_NAMES = (11, 12, 14)
+_Row = tuple[Any, ...]
+
+_PLAIN = b"0123456789-. \t\n"
+_BATCH = 256  # lines
+_LATEST = 2 * MAX_SECONDS
 
 
 def is_row(line: str) -> bool:
@@ -39,45 +48,57 @@ def read_header(lines: Iterable[str], trace: Trace) -> None:
     trace.origin = stated.get("unixstarttime", 0)
 
 
-def read_jobs(path: str, lines: Iterable[str], first_line: int, trace: Trace) -> None:
+def read_jobs(path: str, lines: Iterator[str], first_line: int, trace: Trace) -> None:
     add, skipped = trace.jobs.append, trace.tally.skipped
-    submit: float
-    run: float
-    request: float
-    for line_number, line in enumerate(lines, first_line):
-        fields = line.split()
-        # Nearly every line is whole numbers and spaces, and is read without a Python call.
+    while batch := list(islice(lines, _BATCH)):
         try:
-            if len(fields) != FIELDS or line.strip(_PLAIN):
-                raise ValueError
-            job, submit, run = int(fields[0]), int(fields[1]), int(fields[3])
-            size, request, memory = int(fields[7]), int(fields[8]), int(fields[9])
-            if size <= 0:
-                size = int(fields[4])
+            rows = _plain_rows(batch)
         except ValueError:
-            fields = _split(line)
-            if not fields or line.lstrip().startswith(COMMENT):
-                continue
+            rows = _any_rows(path, batch, first_line)
+        first_line += len(batch)
+        for number, submit, run, given, asked, request, memory_kib, user, group, queue in rows:
+            size = int(asked if asked > 0 else given)
+            if submit < 0:
+                skipped["no submit time"] += 1
+            elif run <= 0:
+                skipped["no run time"] += 1
+            elif size <= 0:
+                skipped["no size"] += 1
+            else:
+                job = TraceJob(
+                    number, submit, run, request if request > 0 else None, size, user, queue
+                )
+                job.group = group
+                if memory_kib > 0:
+                    job.memory_mib = int(memory_kib * size // 1024)
+                add(job)
+
+
+def _plain_rows(batch: list[str]) -> Iterable[_Row]:
+    """Nearly every batch is plain numbers, and is converted a column at a time.
+
+    Raises ValueError for any other.
+    """
+    text = "".join(batch)
+    words = text.replace("\n", " | ").split()
+    step = FIELDS + 1
+    if text.encode().translate(None, _PLAIN) or words[FIELDS::step] != ["|"] * len(batch):
+        raise ValueError
+    numbers = [list(map(int, words[field::step])) for field in _NUMBERS]
+    if len(words) != step * len(batch) or max(map(max, numbers)) > _LATEST:
+        raise ValueError
+    return zip(*numbers, *(map(intern, words[field::step]) for field in _NAMES), strict=True)
+
+
+def _any_rows(path: str, batch: list[str], first_line: int) -> Iterator[_Row]:
+    for line_number, line in enumerate(batch, first_line):
+        fields = _split(line)
+        if fields and not line.lstrip().startswith(COMMENT):
             values = _numbers(path, line_number, fields)
-            job, submit, run, request = int(values[0]), values[1], values[3], values[8]
-            size, memory = round(values[7] if values[7] > 0 else values[4]), int(values[9])
-        if submit > _LATEST or run > MAX_SECONDS or request > MAX_SECONDS:
-            raise bad_line(path, line_number, "a time is too large to be in seconds")
-        if submit < 0:
-            skipped["no submit time"] += 1
-        elif run <= 0:
-            skipped["no run time"] += 1
-        elif size <= 0:
-            skipped["no size"] += 1
-        else:
-            estimate = request if request > 0 else None
-            record = TraceJob(
-                job, submit, run, estimate, size, intern(fields[11]), intern(fields[14])
-            )
-            record.group = intern(fields[12])
-            if memory > 0:
-                record.memory_mib = memory * size // 1024
-            add(record)
+            if max(values[1], values[3], values[8]) > _LATEST:
+                raise bad_line(path, line_number, "a time is too large to be in seconds")
+            names = (intern(f"{values[field]}") for field in _NAMES)
+            yield (*(values[field] for field in _NUMBERS), *names)
 
 
 def _split(line: str) -> list[str]:

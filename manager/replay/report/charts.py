@@ -59,6 +59,7 @@ def _legend(axes: Axes, names: Sequence[str]) -> None:
 
 def _shares(names: Sequence[str], classes: Sequence[int], work: Sequence[float], label: str) -> str:
     axes = _axes(4.6, 2.6)
+    names = names[: max(classes) + 1]
     places = np.arange(len(names))
     for shift, weights, name in ((-0.2, None, "of jobs"), (0.2, work, "of work")):
         totals = np.bincount(classes, weights, len(names))
@@ -66,7 +67,7 @@ def _shares(names: Sequence[str], classes: Sequence[int], work: Sequence[float],
     axes.set_xticks(places, names)
     axes.set_xlabel(label)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.legend()
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2)
     return _svg(axes)
 
 
@@ -141,9 +142,9 @@ def gantt(outcomes: Sequence[Outcome], size: int, unit: str) -> str:
     axes = _axes(9.6, 4.4)
     longest = max(600, *waited)
     drawn = PolyCollection(
-        boxes, array=waited, cmap="YlGnBu", norm=LogNorm(0.1, longest), edgecolors="#0004"
+        boxes, array=waited, cmap="YlGnBu", norm=LogNorm(0.1, longest), edgecolors="#8a97a8"
     )
-    drawn.set_linewidth(0.2)
+    drawn.set_linewidth(0.3)
     axes.add_collection(drawn)
     axes.set(xlim=(0, (end - begin) / scale), ylim=(0, top), ylabel=unit)
     axes.set_xlabel(f"{name} from day {begin / metrics.DAY_S:.1f}")
