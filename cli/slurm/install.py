@@ -6,7 +6,7 @@ import os
 import sys
 
 from manager.errors import Conflict, RidgeError
-from manager.home import ridge_home
+from manager.home import home_folder
 
 COMMANDS = (
     "sacct", "sacctmgr", "salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun",
@@ -69,8 +69,8 @@ def path_with_commands(path: str) -> str:
         return path
     if is_ours(sys.argv[0]):
         return f"{os.path.dirname(os.path.realpath(sys.argv[0]))}:{path}"
-    folder = str(ridge_home() / "slurm")
-    ridge_home().mkdir(mode=0o700, parents=True, exist_ok=True)
+    os.makedirs(home_folder(), mode=0o700, exist_ok=True)
+    folder = os.path.join(home_folder(), "slurm")
     install(folder)
     return f"{folder}:{path}"
 

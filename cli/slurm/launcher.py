@@ -12,14 +12,13 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from cli.slurm.local_task import BLOCK_BYTES
+from cli.slurm.local_task import BLOCK_BYTES, PASSED_ON, in_background
 from cli.slurm.main import say
 from cli.slurm.request import Asked
 from cli.slurm.step import Step, Task
 from cli.slurm.streams import Sink, Streams
 from manager.errors import RidgeError
 
-_PASSED_ON = ("HUP", "INT", "QUIT", "ABRT", "USR1", "USR2", "ALRM", "TERM", "URG", "XCPU", "PWR")
 _KILL_AFTER_S = 30  # Slurm's KillWait
 _COULD_NOT_RUN = 2  # Slurm gives the number of ENOENT
 
@@ -50,15 +49,15 @@ class Launcher:
         _allow_open_files(8 * len(tasks))
         sinks = [self._streams.sinks(task) for task in tasks]
         readers = self._open_inputs()
-        for name in _PASSED_ON:
+        for name in PASSED_ON:
             signal.signal(signal.Signals[f"SIG{name}"], self._pass_on)
         for task, its_sinks in zip(tasks, sinks, strict=True):
-            _in_background(self._carry, task, start, its_sinks)
+            in_background(self._carry, task, start, its_sinks)
         for _ in tasks:
             self._starts.acquire()
         self._all_started.set()
         for file, numbers in readers.items():
-            _in_background(self._feed, file, numbers)
+            in_background(self._feed, file, numbers)
         return self._collect()
 
     def _open_inputs(self) -> dict[int, list[int]]:
@@ -132,16 +131,12 @@ class Launcher:
         name = signal.Signals(number).name.removeprefix("SIG")
         insisted = name == "INT" and self._interrupted and os.isatty(0)
         self._interrupted |= name == "INT"
-        _in_background(self._signal_all, "KILL" if insisted else name)
+        in_background(self._signal_all, "KILL" if insisted else name)
 
     def _signal_all(self, name: str) -> None:
         self._all_started.wait()
         for running in list(self._running.values()):
             running.signal(name)
-
-
-def _in_background(work: Callable[..., None], *arguments: object) -> None:
-    threading.Thread(target=work, args=arguments, daemon=True).start()
 
 
 def _allow_open_files(wanted: int) -> None:

@@ -1,4 +1,4 @@
-"""A task on srun's own node. It is srun's child, so it runs on while the manager is away."""
+"""A task as a child of srun, or of its agent. It runs on while the manager is away."""
 
 from __future__ import annotations
 
@@ -7,16 +7,19 @@ import os
 import selectors
 import signal
 import subprocess
+import threading
+from collections.abc import Callable
 from typing import Any
 
 from manager.errors import RidgeError
 
 BLOCK_BYTES = 2**16
+PASSED_ON = ("HUP", "INT", "QUIT", "ABRT", "USR1", "USR2", "ALRM", "TERM", "URG", "XCPU", "PWR")
 _EXIT_CHECK_S = 0.5
 
 
 class LocalTask:
-    """Has the methods of a `Link`, which is what a task on another node is."""
+    """It has the methods of a `Link`, so that srun treats near and far tasks alike."""
 
     def __init__(self, command: list[str], directory: str, environment: dict[str, str]) -> None:
         self.ending: dict[str, Any] = {}
@@ -71,3 +74,13 @@ class LocalTask:
 
     def close(self) -> None:
         self.signal("KILL")
+
+
+def in_background(work: Callable[..., None], *arguments: object) -> None:
+    threading.Thread(target=work, args=arguments, daemon=True).start()
+
+
+def name_this_process(name: str) -> None:
+    """A signal for a job's steps goes to its processes named `srun`."""
+    with contextlib.suppress(OSError), open("/proc/self/comm", "w") as file:
+        file.write(name)

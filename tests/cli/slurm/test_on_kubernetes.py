@@ -1,6 +1,7 @@
 import pytest
 
 from tests.cluster import BASE_IMAGE
+from tests.harness import eventually
 from tests.slurm_site import SlurmSite
 
 pytestmark = pytest.mark.cluster
@@ -16,12 +17,19 @@ echo from the first | srun -N1 -n1 -w "${hosts[1]}" cat
 srun -N1 -n1 -w "${hosts[1]}" getent hosts "$MASTER_ADDR" | grep -c "$(hostname -i)"
 srun -N1 -n1 -w "${hosts[1]}" sh -c 'exit 7' 2>/dev/null || echo "exit $?"
 squeue -h -j "$SLURM_JOB_ID" -o %T
+srun -N1 -n1 -r1 sh -c 'touch begun; until [ -e go ]; do sleep 0.1; done; echo $NODE_RANK'
 """
 
 
 def test_a_script_of_two_nodes_runs_steps_on_both(kubernetes):
     with kubernetes.manager(image=BASE_IMAGE) as manager:
-        names, *lines = SlurmSite(manager).batch_output(SCRIPT)
+        job_id = SlurmSite(manager).sbatch(SCRIPT)
+        begun = manager.work / "begun"
+        eventually(lambda: begun.exists() or manager.job(job_id)["ended_at"], timeout=280)
+        manager.kill()  # which the last step, on the other node, has to survive
+        (manager.work / "go").touch()
+        manager.start().until(job_id)
+        names, *lines = manager.output(job_id).splitlines()
     first, second = names.split()
     assert first != second
     assert lines == [
@@ -33,4 +41,5 @@ def test_a_script_of_two_nodes_runs_steps_on_both(kubernetes):
         "1",
         "exit 7",
         "RUNNING",
+        "1",
     ]
