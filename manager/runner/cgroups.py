@@ -127,6 +127,17 @@ class Cgroups:
         return Cgroup(version, f"{memory}/{name}", cpuset and f"{cpuset}/{name}")
 
 
+def own_memory_limit() -> int | None:
+    """In bytes: the tightest that applies to this process, as in a container."""
+    own = _own_folders()
+    folder = Path(own.get("memory") or own.get("") or "/")
+    names = ("memory.limit_in_bytes", "memory.max")
+    limits = [
+        _read(f"{above}/{name}").strip() for above in (folder, *folder.parents) for name in names
+    ]
+    return min((int(limit) for limit in limits if limit.isdigit()), default=None)
+
+
 def _claim_v1(name: str, own: dict[str, str]) -> Cgroup:
     _write(f"{own['memory']}/tasks", 0)  # `Cgroup.leave` needs the way back
     os.makedirs(memory := f"{own['memory']}/{name}", exist_ok=True)

@@ -7,6 +7,7 @@ import signal
 import socket
 import struct
 import time
+import traceback
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -53,12 +54,15 @@ class Session(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         for kind, channel, payload in self._decoder.feed(data):
-            if not channel:
-                self._obey(json.loads(payload))
-            elif kind == wire.MESSAGE:
-                self._use(json.loads(payload), channel)
-            elif console := self._console(channel):
-                console.write(payload)
+            try:
+                if not channel:
+                    self._obey(json.loads(payload))
+                elif kind == wire.MESSAGE:
+                    self._use(json.loads(payload), channel)
+                elif console := self._console(channel):
+                    console.write(payload)
+            except Exception:  # one user's bad order must not cut everybody's streams
+                traceback.print_exc()
 
     def _obey(self, order: Message) -> None:
         runner = self._runner
@@ -147,6 +151,8 @@ class Session(asyncio.Protocol):
         job = self._runner.jobs.get(key or "")
         if key and not (job and job.running and not job.frozen and not job.over):
             raise CannotStart(f"the job is {'suspended' if job and job.frozen else 'not running'}")
+        if command.idle:
+            raise CannotStart("there is no command to run")
         command = self._runner.complete(command)
         console = Console.for_process(
             command.console == "terminal", command.user and command.user[0]

@@ -50,6 +50,7 @@ class Spawn:
 
     def run(self, born: Callable[[int], None]) -> None:
         """Return once the program runs. `born` gets the pid while `BIRTH` is held."""
+        self._check_text()
         if self.command.idle:
             if self.scratch:
                 scratch.make(self.scratch, self.command.user)
@@ -65,6 +66,17 @@ class Spawn:
                 self._vfork(argv, streams, born)
 
             self._execute(start, streams)
+
+    def _check_text(self) -> None:
+        command = self.command
+        paths = [command.directory, command.output, command.error or "", command.input or ""]
+        text = "".join([*command.argv, *paths])
+        try:
+            if b"\0" in os.fsencode(text):
+                raise CannotStart("its command or a path has a null byte", NOT_RUNNABLE)
+            (command.script or "").encode(errors="surrogateescape")
+        except UnicodeError as error:
+            raise CannotStart(f"its text cannot be encoded: {error}", NOT_RUNNABLE) from None
 
     def _vfork(self, argv: list[str], streams: Sequence[int], born: Callable[[int], None]) -> None:
         with BIRTH, contextlib.ExitStack() as undo:

@@ -4,6 +4,7 @@ import os
 import socket
 from collections.abc import Sequence
 
+from manager.runner.cgroups import own_memory_limit
 from manager.runner.gpus import Gpu, find_gpus
 from queues import Node, Resources
 
@@ -17,7 +18,8 @@ def detected_cpus() -> int:
 
 
 def detected_memory_mib() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(installed, own_memory_limit() or installed) // 2**20
 
 
 def claimed_gpus(count: int | None) -> list[Gpu]:

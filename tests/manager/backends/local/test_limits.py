@@ -134,3 +134,11 @@ def test_jobs_with_too_little_memory_harm_neither_the_runner_nor_later_jobs(rig)
         rig.run("x=$(seq 900000); x=$x$x$x; sleep 600", memory_mib=12).cause is Cause.OUT_OF_MEMORY
     )
     assert rig.run("true", memory_mib=12).cause is Cause.EXITED
+
+
+def test_manager_in_a_cgroup_claims_no_more_memory_than_that_allows(local):
+    rig = local()
+    need(rig.backend.facts()["limits"].startswith("cgroups"), "cgroups")
+    source = "from manager.backends.local import machine; print(machine.detected_memory_mib())"
+    ended = rig.run(command=[sys.executable, "-c", source], memory_mib=200)
+    assert rig.output(ended.attempt) == "200\n"

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from manager.backends.protocol import Cause, Exited
+from manager.backends.protocol import Cause, Exited, Process
+from manager.errors import RidgeError
 from tests.harness import eventually
 
 SAVING = shlex.quote("""import signal, sys, time
@@ -161,3 +162,15 @@ def test_runner_keeps_no_descriptor_of_finished_jobs(rig):
         rig.run(command=["no-such-program"], attach=attach)
         rig.backend.run_as(rig.account, ["cat"]).close()
     eventually(lambda: len(list(folder.iterdir())) <= before, "descriptors to be closed")
+
+
+def test_bad_orders_fail_alone(rig):
+    terminal = rig.backend.attach(job := rig.running("cat", attach="terminal"))
+    terminal.resize(2**40, -1)
+    with pytest.raises(RidgeError, match="no command"):
+        rig.backend.execute(job, Process(command=[]))
+    for bad in ({"directory": "/\0"}, {"script": "\ud800"}, {"environment": {"A=": "\0"}}):
+        assert rig.run("true", **bad).cause is Cause.INVALID
+    terminal.write(b"still here")
+    terminal.read_until(b"still here")
+    terminal.close()
