@@ -73,7 +73,5 @@ if __name__ == "__main__":
     for seed in (1, 2, 3):
         tasks = mix(seed, 1000)
         for way in (in_a_meta_queue, in_bundles):
-            found = idle(tasks, way(tasks))
-            print(
-                f"seed {seed} {way.__name__:16} cores {found['cpus']:5.1%}  GPUs {found['gpus']:5.1%}"
-            )
+            cores, gpus = idle(tasks, way(tasks)).values()
+            print(f"seed {seed} {way.__name__:16} cores {cores:5.1%}  GPUs {gpus:5.1%}")

@@ -23,8 +23,8 @@ EXTENSIONS: tuple[type[Extension], ...] = (
     Slurm,
     Gate,
     Applications,
-    Templates,
     Efficiency,
+    Templates,  # after all that may change a request
     Attendance,
     Notifier,
     Foresight,

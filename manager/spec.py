@@ -88,7 +88,7 @@ class Notify(Body):
     on: list[Literal["start", "end", "fail", "requeue", "time_limit"]] = Field(
         default=["end", "fail"], max_length=5
     )
-    mail: list[Name] = Field(default=[], max_length=10)
+    mail: list[Name] = Field(default_factory=list, max_length=10)
     """Addresses or user names. With neither this nor `webhook`, mail goes to the job's owner."""
     webhook: FilePath | None = None
     each_task: bool = False
@@ -97,7 +97,7 @@ class Notify(Body):
 class JobRequest(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [{"command": ["hostname"]}]})
 
-    command: list[Text] = []
+    command: list[Text] = Field(default_factory=list)
     """The program and its arguments. With `script` or `app`, the arguments alone."""
     script: Annotated[str, Field(max_length=MAX_SCRIPT_BYTES), AfterValidator(_no_nul)] | None = (
         None
@@ -117,19 +117,19 @@ class JobRequest(Body):
     gpus: CountOrZero | None = None
     """GPUs on each node."""
     gpu_model: Name | None = None
-    resources: dict[Name, Count] = Field(default={}, max_length=16)
+    resources: dict[Name, Count] = Field(default_factory=dict, max_length=16)
     """Other countable resources on each node, by their Kubernetes names."""
     exclusive: bool = False
-    constraints: list[Name] = Field(default=[], max_length=32)
+    constraints: list[Name] = Field(default_factory=list, max_length=32)
     """Features that each node must have, all of them. `a|b` accepts either."""
-    hosts: list[Name] = Field(default=[], max_length=10_000)
+    hosts: list[Name] = Field(default_factory=list, max_length=10_000)
     """Choose among these nodes only."""
-    exclude_hosts: list[Name] = Field(default=[], max_length=10_000)
+    exclude_hosts: list[Name] = Field(default_factory=list, max_length=10_000)
     time_limit_s: Seconds | None = None
 
     directory: Annotated[FilePath, AfterValidator(_absolute)] | None = None
     """Where the job starts. The default is the user's home."""
-    environment: dict[Text, Text] = {}
+    environment: dict[Text, Text] = Field(default_factory=dict)
     output: FilePath | None = None
     """The default is `ridge-%j.out`. `%j` is the id, `%A_%a` an array's task, `%x` the name."""
     error: FilePath | None = None
@@ -168,7 +168,7 @@ class JobRequest(Body):
     meta_queue: MetaQueue | None = None
     inside: JobRef | None = None
     """The meta-queue that runs this job as a task."""
-    after: list[Dependency] = Field(default=[], max_length=10_000)
+    after: list[Dependency] = Field(default_factory=list, max_length=10_000)
     after_any: bool = False
     """One met dependency is enough."""
     singleton: bool = False
@@ -176,7 +176,7 @@ class JobRequest(Body):
 
     profile: bool = False
     notify: Notify | None = None
-    labels: dict[Name, Text] = Field(default={}, max_length=64)
+    labels: dict[Name, Text] = Field(default_factory=dict, max_length=64)
     """Any text that the submitter wants kept with the job."""
     idempotency_key: Name | None = None
     """A user's second submission with the same key answers with the first one's job."""

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from manager.account import Caller
 
@@ -84,8 +84,8 @@ class Job(View):
     """This and the fields below are shown only to the job's owner and to administrators."""
     output: str | None = None
     error: str | None = None
-    labels: dict[str, str] = {}
-    details: dict[str, JsonValue] = {}
+    labels: dict[str, str] = Field(default_factory=dict)
+    details: dict[str, JsonValue] = Field(default_factory=dict)
     """What the manager found out: the kind of application, the program's score, and the like."""
 
     def is_open_to(self, caller: Caller) -> bool:
@@ -102,7 +102,7 @@ class Job(View):
 
 
 class Accepted(Job):
-    warnings: list[str] = []
+    warnings: list[str] = Field(default_factory=list)
 
 
 class JobPage(View):

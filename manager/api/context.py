@@ -21,14 +21,13 @@ async def _service(connection: HTTPConnection) -> Manager:
 Service = Annotated[Manager, Depends(_service)]
 
 
-async def _caller(connection: HTTPConnection) -> Caller:
-    manager: Manager = connection.app.state.manager
+async def identify(manager: Service, connection: HTTPConnection) -> Caller:
     if not manager.writer.is_open:
         raise Unavailable(NOT_OPEN)
     return await manager.extension(Gate).identify(connection)
 
 
-Who = Annotated[Caller, Depends(_caller)]
+Who = Annotated[Caller, Depends(identify)]
 
 
 async def _admin(caller: Who) -> Caller:

@@ -33,8 +33,9 @@ class Dispatcher:
 
     def _prepared(self, records: Records, attempt: Attempt) -> Launch:
         launch, job = self._plain(records, attempt), records.stored(attempt.job)
+        _, request = records.request(job)
         for extension in self.extensions:
-            extension.prepare(launch, records.request(job)[1], job)
+            extension.prepare(launch, request, job)
         return launch
 
     def adopted(self, records: Records, attempt: Attempt) -> Launch:

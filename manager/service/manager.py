@@ -29,6 +29,7 @@ from queues.tasks.work import Work
 
 log = logging.getLogger(__name__)
 VERSION = version("ridgeline")
+ROUTINE = {"pending", "held", "starting", "running"}  # the history has these; the log need not
 E = TypeVar("E", bound=Extension)
 
 
@@ -111,9 +112,9 @@ class Manager:
         news, records.news = records.news, []
         self.waiters.wake(job.id for job, _ in news)
         for job, entry in news:
-            log.info(
-                "job %s: %s", job.id, entry.message, extra={"job": job.id, "state": entry.state}
-            )
+            if entry.state not in ROUTINE:
+                about = {"job": job.id, "state": entry.state}
+                log.info("job %s: %s", job.id, entry.message, extra=about)
             for extension in self.extensions:
                 extension.changed(job, entry)
 
@@ -180,7 +181,9 @@ class Manager:
                 return intake.accept().id, warnings
 
         job_id, warnings = await self.writer.write(accept)
-        return views.Accepted.model_construct(**vars(await self.job(job_id)), warnings=warnings)
+        accepted = views.Accepted(**vars(self.records.stored(job_id)), warnings=warnings)
+        self.shown(accepted)
+        return accepted
 
     async def draft(self, request: JobRequest, caller: Caller) -> Work:
         """What `submit` would give the core. Nothing is stored."""

@@ -139,6 +139,7 @@ class Records:
             if job is None:
                 assert update.kin, "only tasks come about without a submission"
                 job = self._offspring(update.job.id, update.kin)
+                self.ledger.has_no_request(job.id)
             before = latest[job.id].state if job.id in latest else job.state
             if update.state != before and not update.why:
                 update.why = f"{update.state.capitalize()}."
@@ -183,7 +184,9 @@ class Records:
             job.started_at = moment(update.at)
         if update.state in FINAL_STATES and update.why:
             job.reason = update.why
-        if job.ended_at and (end := self.exits.pop(job.id, None)):
+        if not job.ended_at:  # a meta-queue or an array may have been taken up again
+            job.reason = job.exit_code = None
+        elif end := self.exits.pop(job.id, None):
             self._copy_exit(job, end, isinstance(update.group, MetaQueue))
 
     def _copy_exit(self, job: views.Job, end: Exited, is_meta: bool) -> None:

@@ -125,6 +125,6 @@ def _not_again(job: views.Job, ref: str) -> str:
 
 
 def supersede(records: Records, task: views.Job, now: float) -> None:
-    """It stays under its own id, with its history, but no longer counts among its parent's tasks."""
+    """It keeps its own id and its history, but no longer counts among its parent's tasks."""
     records.note(task, now, f"Task {task.parent_id}_{task.task_id} was queued again.")
     task.task_id = None

@@ -147,7 +147,13 @@ class Writer:
         now: float,
     ) -> tuple[list[tuple[asyncio.Future[Any], Any]], list[Order]]:
         for report in reports:
-            hear(records, report, now)
+            try:
+                hear(records, report, now)
+            except (DBAPIError, Unavailable):
+                raise
+            except Exception:
+                reports.remove(report)  # it would fail every turn after this one too
+                raise
         records.catch_up()
         records.exits.clear()
         answers = []
@@ -182,6 +188,10 @@ class Writer:
         if isinstance(error, DBAPIError):
             error = unavailable(error)
         log.error("a turn failed: %s", error, exc_info=not isinstance(error, Unavailable))
+        if not isinstance(error, Unavailable):
+            error = Unavailable(
+                "the manager met a fault of its own, and changed nothing. See its log."
+            )
         self._records = None
         self._reports[:0] = reports
         self.broken.set()

@@ -5,7 +5,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import Executable, Result, Table, bindparam, func, select
 from sqlalchemy.dialects import postgresql, sqlite
@@ -19,26 +19,30 @@ from manager.store.tables.jobs import HistoryRow, JobRow, RequestRow, SweepLineR
 
 CACHED_JOBS = 2048
 CACHED_REQUESTS = 128  # each may hold megabytes
-Value = TypeVar("Value")
 
 _SUMMARY = select(col(JobRow.summary)).where(col(JobRow.id) == bindparam("id"))
 _KEYED = select(col(JobRow.id)).where(
     col(JobRow.user) == bindparam("user"), col(JobRow.idempotency_key) == bindparam("key")
 )
+_LINE = select(col(SweepLineRow.line)).filter_by(job_id=bindparam("id"), task_id=bindparam("task"))
 _REQUEST = select(col(RequestRow.account), col(RequestRow.request)).where(
     col(RequestRow.job_id) == bindparam("id")
 )
 
 
 @cache
-def _upsert(dialect: str, model: type[SQLModel], columns: tuple[str, ...]) -> Executable:
+def _upsert(dialect: str, model: type[SQLModel], columns: tuple[str, ...]) -> str:
+    """As the driver's own SQL: going through SQLAlchemy each time costs more than the write."""
     table: Table = SQLModel.metadata.tables[str(model.__tablename__)]
-    insert = (sqlite.insert if dialect == "sqlite" else postgresql.insert)(table)
+    kind: Any = sqlite if dialect == "sqlite" else postgresql
+    insert = kind.insert(table).inline()
     changed = {name: insert.excluded[name] for name in columns if name not in table.primary_key.c}
-    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changed)
+    upsert = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changed)
+    named = kind.dialect(paramstyle="named" if kind is sqlite else "pyformat")
+    return str(upsert.compile(dialect=named, column_keys=list(columns)))
 
 
-def _trim(cached: OrderedDict[int, Value], size: int) -> None:
+def _trim(cached: OrderedDict[int, Any], size: int) -> None:
     while len(cached) > size:
         cached.popitem(last=False)
 
@@ -50,6 +54,8 @@ class Ledger:
         self._store = store
         self._jobs: OrderedDict[int, views.Job] = OrderedDict()
         self._requests: OrderedDict[int, tuple[Account, JobRequest]] = OrderedDict()
+        self._no_request: OrderedDict[int, None] = OrderedDict()
+        self._no_lines: OrderedDict[int, None] = OrderedDict()
         self._changed: dict[int, tuple[views.Job, dict[str, Any]]] = {}
         self._rows: dict[type[SQLModel], list[dict[str, Any]]] = defaultdict(list)
         self._keys: dict[tuple[str, str], int] = {}
@@ -98,23 +104,34 @@ class Ledger:
 
     def request(self, job_id: int) -> tuple[Account, JobRequest] | None:
         if job_id not in self._requests:
+            if job_id in self._no_request:
+                return None
             if (row := self.execute(_REQUEST, id=job_id).first()) is None:
+                self.has_no_request(job_id)
                 return None
             fields = json.loads(row.account)
             account = Account(**fields | {"groups": tuple(map(tuple, fields["groups"]))})
             self._requests[job_id] = account, JobRequest.model_validate_json(row.request)
         return self._requests[job_id]
 
+    def has_no_request(self, job_id: int) -> None:
+        self._no_request[job_id] = None
+
     def save_request(self, job_id: int, account: Account, request: JobRequest) -> None:
         self._requests[job_id] = account, request
+        self._no_request.pop(job_id, None)
         text = request.model_dump_json(exclude_defaults=True)
         self.add(RequestRow, job_id=job_id, account=_account_json(account), request=text)
 
     def sweep_line(self, job_id: int, task_id: int) -> str | None:
         if job_id in self._lines:
             return self._lines[job_id][task_id]
-        query = select(col(SweepLineRow.line)).filter_by(job_id=job_id, task_id=task_id)
-        return self.execute(query).scalar()
+        if job_id in self._no_lines:
+            return None
+        line: str | None = self.execute(_LINE, id=job_id, task=task_id).scalar()
+        if line is None:
+            self._no_lines[job_id] = None
+        return line
 
     def save_sweep(self, job_id: int, lines: list[str]) -> None:
         self._lines[job_id] = lines
@@ -158,14 +175,15 @@ class Ledger:
             for row in rows:
                 alike[tuple(row)].append(row)
             for names, batch in alike.items():
-                connection.execute(_upsert(connection.dialect.name, model, names), batch)
+                connection.exec_driver_sql(_upsert(connection.dialect.name, model, names), batch)
         for written in (self._changed, self._rows, self._keys, self._lines):
             written.clear()
 
     def commit(self) -> None:
         self.flush()
         self._store.writer.commit()
-        _trim(self._jobs, CACHED_JOBS)
+        for cached in (self._jobs, self._no_request, self._no_lines):
+            _trim(cached, CACHED_JOBS)
         _trim(self._requests, CACHED_REQUESTS)
 
     def drop_cache(self) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 from queues import events
 from queues.errors import Refused
 from queues.instructions import Change, Instruction, Resume, Start, Suspend
-from queues.jobs import COMPLETED, FAILED, RUNNING, STOPPING, SUSPENDED, TIMEOUT, Job
+from queues.jobs import COMPLETED, FAILED, RUNNING, STARTING, STOPPING, SUSPENDED, TIMEOUT, Job
 from queues.policy import HeadStarts, Policy
 from queues.resources import Node, Resources
 from queues.scheduler import Scheduler
@@ -27,6 +27,10 @@ MAX_CUT_OFFS = 3  # a task with no --time may simply be longer than any allocati
 POLICY = replace(Policy.plain(), depth=DEPTH, head_starts=HeadStarts(band=1e9))
 
 
+def is_ready(task: Job, now: float) -> bool:
+    return not task.holds and (task.begin or now) <= now
+
+
 class MetaQueue:
     def __init__(self, job: Job, idle_limit: float, queue: str) -> None:
         self.job = job
@@ -35,6 +39,8 @@ class MetaQueue:
         """Where each new allocation begins."""
         self.idle_since: float | None = None
         self.closed = False
+        self.is_unused = False
+        """No task has started in this allocation yet."""
         self.added = 0
         self.ended: Counter[str] = Counter()
         self.frozen: set[int] = set()
@@ -88,6 +94,7 @@ class MetaQueue:
         self._left_over += self.scheduler.changes()
         if job.state != RUNNING:
             self.idle_since = None
+        self.is_unused |= job.state == STARTING
         self.restore(now, list(self.scheduler.jobs.values()))
         for task in list(self.scheduler.jobs.values()):
             if event := self._consequence(task):
@@ -120,6 +127,7 @@ class MetaQueue:
 
     def schedule(self, now: float) -> list[Instruction]:
         instructions = self.placed(self.scheduler.schedule(now))
+        self.is_unused &= not any(isinstance(i, Start) for i in instructions)
         # The backend suspends and resumes an allocation whole, so these are done already.
         done = [
             i for i in instructions if isinstance(i, Suspend | Resume) and i.job_id in self.frozen
@@ -149,9 +157,8 @@ class MetaQueue:
     def is_busy(self) -> bool:
         return any(task.run for task in self.scheduler.jobs.values())
 
-    @property
-    def has_work(self) -> bool:
-        return any(not task.holds for task in self.scheduler.jobs.values())
+    def has_work(self, now: float) -> bool:
+        return any(is_ready(task, now) for task in self.scheduler.jobs.values())
 
     def goes_on_after(self, state: str) -> bool:
         """An allocation that could not even start would only fail again."""

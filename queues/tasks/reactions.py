@@ -11,12 +11,12 @@ from contextlib import suppress
 from queues import events
 from queues.errors import Refused
 from queues.instructions import Change
-from queues.jobs import COMPLETED, FINAL_STATES, PENDING, RUNNING, Job
+from queues.jobs import COMPLETED, FAILED, FINAL_STATES, PENDING, RUNNING, Job
 from queues.scheduler import Scheduler
 from queues.tasks import dependencies
 from queues.tasks.array import Array
 from queues.tasks.dependencies import Condition
-from queues.tasks.meta import IDLE, MetaQueue
+from queues.tasks.meta import IDLE, MetaQueue, is_ready
 from queues.tasks.numbers import Spans
 from queues.tasks.register import Register
 
@@ -142,29 +142,33 @@ class Reactions(Register):
 
     def _mind_idleness(self, now: float, meta: MetaQueue) -> None:
         job = meta.job
-        if IDLE in (job.holds or ()) and meta.has_work:
+        if IDLE in (job.holds or ()) and meta.has_work(now):
             self.scheduler.apply(now, events.Release(job.id, IDLE))
             self._again = True
         if job.state != RUNNING or meta.is_busy:
             meta.idle_since = None
-        elif meta.idle_since is None and not meta.has_work:
-            meta.idle_since = now
-        elif meta.has_work or now >= (meta.idle_since or 0) + meta.idle_limit:
-            # Work that waits while nothing runs no longer fits into the time that is left.
+            return
+        # Work that waits while nothing runs does not fit into the time that is left.
+        stuck = meta.has_work(now)
+        meta.idle_since = now if meta.idle_since is None else meta.idle_since
+        if stuck and meta.is_unused:
+            why = "It does not fit into a whole allocation. Shorten its --time."
+            for task in self.tasks_in(meta):
+                if (found := self.find(task)) and is_ready(found, now):
+                    self._route(now, events.Cancel(task, why, FAILED))
+            meta.is_unused, self._again = False, True
+        elif stuck or now >= meta.idle_since + meta.idle_limit:
             self.scheduler.apply(now, events.Cancel(job.id, meta.outcome(), COMPLETED))
-            meta.idle_since = None
             self._again = True
 
     def _wind_up(self, now: float, meta: MetaQueue, state: str) -> bool:
         """Whether the meta-queue ends with its allocation. If not, it waits for another."""
         old = meta.job
         if self.tasks_in(meta) and meta.goes_on_after(state):
-            holds = (
-                None if meta.has_work else {IDLE: "All of its tasks are held or wait for others."}
-            )
+            holds = None if meta.has_work(now) else {IDLE: "None of its tasks is ready to start."}
             meta.job = Job(
-                old.id, old.request, now, old.user, old.group, meta.queue,
-                head_starts=old.head_starts, holds=holds, attempt=old.attempt, restarts=old.restarts,
+                old.id, old.request, now, old.user, old.group, meta.queue, None, old.head_starts,
+                holds, attempt=old.attempt, restarts=old.restarts,
             )  # fmt: skip
             with suppress(Refused):  # the cluster has shrunk
                 self.scheduler.apply(now, events.Submit(meta.job))

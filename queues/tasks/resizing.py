@@ -8,6 +8,7 @@ from queues.jobs import BANDS, STOPPING, Job
 from queues.scheduler import Scheduler
 from queues.tasks.array import Array, Stretch, times_in
 from queues.tasks.elastic import Bid, ElasticRules, share_out
+from queues.tasks.meta import is_ready
 from queues.tasks.work import Work
 
 
@@ -75,7 +76,7 @@ class _Member:
         self.held = len(started) * unit
         self.leaving = (len(started) - len(self.running)) * unit
         self.promised = sum(unit for task in live if task.claim)
-        ready = not job.holds and (job.begin or now) <= now
+        ready = is_ready(job, now)
         tasks = (
             len(array.live) + len(array.offered) + len(array.unstarted) if ready else len(started)
         )

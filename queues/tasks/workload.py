@@ -24,7 +24,7 @@ WAITING_FOR_OTHERS = "Waiting for other jobs."
 
 
 class Workload(Reactions):
-    """Takes the scheduler's events and gives its instructions. It pickles, as the scheduler does."""
+    """Takes the scheduler's events and gives its instructions. It pickles too."""
 
     def __init__(
         self, scheduler: Scheduler, rules: ElasticRules | None = None, last_id: int = 0
@@ -46,8 +46,10 @@ class Workload(Reactions):
         meta.check(work.job)
         return []
 
-    def submit(self, now: float, work: Work) -> list[str]:
-        warnings, job = self.check(work), work.job
+    def submit(self, now: float, work: Work) -> None:
+        job = work.job
+        if work.after or work.numbers or work.inside:  # or the scheduler's own check comes first
+            self.check(work)
         self.last_id = max(self.last_id, job.id)
         # Ties go to the lower id, and tasks get theirs late: what follows an array must not tie.
         if job.submitted_at <= self._last_array_at:
@@ -77,7 +79,6 @@ class Workload(Reactions):
         for (other, task), state in work.past.items():
             self._reached(now, other, task, state)
         self._absorb(now)
-        return warnings
 
     def apply(self, now: float, event: events.Event) -> None:
         self._route(now, event)

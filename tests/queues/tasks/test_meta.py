@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks import meta_idle
-from queues import Refused, events
+from queues import Refused, Request, events
 
 
 def test_tasks_added_while_it_waits_run_inside_the_allocation(cluster):
@@ -123,3 +123,19 @@ def test_each_task_runs_once_across_restarts(cluster):
 def test_a_mix_of_uneven_tasks_leaves_little_idle():
     tasks = meta_idle.mix(seed=1, count=1000)
     assert max(meta_idle.idle(tasks, meta_idle.in_a_meta_queue(tasks)).values()) <= 0.05
+
+
+def test_no_allocation_is_asked_for_again_and_again_for_a_task_that_cannot_start(cluster):
+    sim = cluster()
+    meta = sim.submit(idle="1m", time="1h")
+    sim.submit(inside=meta, runs="10m")
+    too_long, late = sim.submit(inside=meta), sim.submit(inside=meta, runs="1m")
+    sim.apply(events.Edit(too_long, Request(time_limit=7200)))
+    sim.apply(events.SetBegin(late, 86400))
+    sim.advance("2d")
+    assert [sim.state(job) for job in (too_long, late, meta)] == [
+        "failed",
+        "completed",
+        "completed",
+    ]
+    assert [job for _, job in sim.starts].count(meta) == 3

@@ -1,0 +1,48 @@
+"""Turns every refusal into `{"detail": "one line"}`."""
+
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from sqlalchemy.exc import OperationalError
+from starlette.requests import HTTPConnection
+
+from manager.errors import RidgeError, TooMany, Unauthenticated
+from manager.problems import explain
+from manager.store.database import unavailable
+from manager.views import View
+
+HEADERS: dict[type[RidgeError], dict[str, str]] = {
+    Unauthenticated: {"WWW-Authenticate": "Bearer"},
+    TooMany: {"Retry-After": "1"},
+}
+
+
+class Problem(View):
+    detail: str
+    """One line that names the cause and the fix."""
+
+
+def _answer(line: str, status: int, headers: dict[str, str] | None = None) -> JSONResponse:
+    """The line may quote a request's text that is no valid Unicode."""
+    return JSONResponse(
+        {"detail": line.encode(errors="backslashreplace").decode()}, status, headers
+    )
+
+
+def refusal(error: RidgeError | OperationalError) -> JSONResponse:
+    told = error if isinstance(error, RidgeError) else unavailable(error)
+    return _answer(str(told), told.status, HEADERS.get(type(told)))
+
+
+async def refused(_: HTTPConnection, error: RidgeError | OperationalError) -> JSONResponse:
+    return refusal(error)
+
+
+async def malformed(request: Request, error: RequestValidationError) -> JSONResponse:
+    errors = [found | {"loc": found["loc"][1:]} for found in error.errors()]
+    if errors[0]["type"] == "json_invalid":
+        return _answer(f"the body is not valid JSON: {errors[0]['ctx']['error']}.", 422)
+    if isinstance(error.body, bytes):
+        return _answer("the body is not marked as JSON. Add Content-Type: application/json.", 422)
+    body = getattr(request.scope.get("route"), "body_field", None)
+    return _answer(explain(errors, body.field_info.annotation if body else None), 422)
