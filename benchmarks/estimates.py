@@ -48,7 +48,7 @@ def waits(jobs, size, policy, every):
             estimates[number] = now, now
         elif number % every == 0:
             outlook = Outlook(Workload(scheduler), now, predictor)
-            both = outlook.likely_starts([number]), outlook.starts_by_limits([number])
+            both = outlook.both_starts([number])
             estimates[number] = both[0][number], both[1][number]
             gc.collect(0)
     run_until(inf)

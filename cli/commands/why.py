@@ -1,5 +1,6 @@
 """Say why a job waits, and what would start it sooner."""
 
+import time
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
@@ -59,23 +60,24 @@ def why(job: JobId, as_json: Json = False) -> None:
 
 
 def _fields(answer: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    if now := answer["estimated_at"]:
+    if answer["estimated_at"]:
         likely, by_limits = answer["estimated_start"], answer["estimated_start_by_limits"]
-        yield "likely start", _when(likely, now) if likely else "not with the nodes that are up now"
+        yield "likely start", _when(likely) if likely else "none in sight"
         if likely:
-            unknown = "unknown: it waits for jobs that have no limit"
-            yield "if all run to their limits", _when(by_limits, now) if by_limits else unknown
+            unknown = "none in sight, as behind jobs that have no limit"
+            yield "if all run to their limits", _when(by_limits) if by_limits else unknown
         yield "jobs ahead", str(answer["jobs_ahead"])
     if parts := answer["head_starts_s"]:
-        terms = (f"{format_duration(s)} for {_CAUSES.get(name, name)}" for name, s in parts.items())
-        yield "head start", f"{format_duration(sum(parts.values()))}: {', '.join(terms)}"
+        terms = [f"{format_duration(s)} for {_CAUSES.get(name, name)}" for name, s in parts.items()]
+        total = f" = {format_duration(sum(parts.values()))}" if len(terms) > 1 else ""
+        yield "head start", " + ".join(terms) + total
     elif answer["state"] in ("pending", "held"):
         yield "head start", "none"
 
 
-def _when(moment: str, now: str) -> str:
-    wait = datetime.fromisoformat(moment) - datetime.fromisoformat(now)
-    return f"{local_time(moment)}, in {format_duration(wait.total_seconds())}"
+def _when(moment: str) -> str:
+    wait = datetime.fromisoformat(moment).timestamp() - time.time()
+    return f"{local_time(moment)}, in {format_duration(wait)}" if wait >= 1 else "now"
 
 
 def _effect(suggestion: dict[str, Any]) -> str:

@@ -13,7 +13,7 @@ from queues import Edit, Event, Job, MoveJob, Refused
 # A start within this is "now", and a gain below it is none.
 NOW_S = 1.0
 # On a deep queue each trial copies much. Someone is waiting, so later trials are dropped.
-_CPU_BUDGET_S = 5.0
+_CPU_BUDGET_S = 4.0
 _ROUND_MINUTES = (1, 2, 5, 10, 15, 20, 30, 45, 60, 90, 120, 180, 240, 360, 480, 720, 1440, 2880)
 _ROUND_TIMES = (2, 5, 10, 20, 30, *(60 * minutes for minutes in _ROUND_MINUTES))
 

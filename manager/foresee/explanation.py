@@ -1,5 +1,6 @@
 """Why a job waits, and for how long."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from pydantic import Field
@@ -10,6 +11,8 @@ from manager.views import State, View
 from queues import Job
 
 _AHEAD_SHOWN = 10
+# Someone is waiting. A job that is too deep in the queue for this keeps its standing estimate.
+_CPU_BUDGET_S = 2
 
 
 class JobAhead(View):
@@ -63,10 +66,13 @@ def explain(outlook: Outlook, known: Explanation) -> Explanation:
             known.jobs_ahead, ahead = scheduler.ahead(in_line.id, _AHEAD_SHOWN)
     if job.state == "held":
         return known
-    starts = outlook.likely_starts([job_id, *(other.id for other in ahead)])
-    likely = starts.get(job_id)
-    known.estimated_at, known.estimated_start = moment(now), moment(likely)
-    known.estimated_start_by_limits = moment(outlook.starts_by_limits([job_id]).get(job_id))
+    outlook = replace(outlook, cpu_budget_s=_CPU_BUDGET_S)
+    starts, by_limits = outlook.both_starts([job_id, *(other.id for other in ahead)])
+    if (likely := starts.get(job_id)) is not None or known.estimated_start is None:
+        known.estimated_at, known.estimated_start = moment(now), moment(likely)
+        known.estimated_start_by_limits = moment(by_limits.get(job_id))
+    else:
+        likely = known.estimated_start.timestamp()
     known.ahead = [
         JobAhead(
             id=workload.kin[other.id].parent if workload.array_of(other.id) else other.id,

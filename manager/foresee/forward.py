@@ -9,10 +9,6 @@ from queues import FINAL_STATES, Instruction, Job, Start
 from queues.tasks.work import Update
 from queues.tasks.workload import Workload
 
-# An array of a million tasks can stand before the job in question. Starts that are found by then
-# are kept, and the rest are unknown.
-_CPU_BUDGET_S = 25
-
 
 class Forecast(Rehearsal):
     """It uses its workload up, so give it a copy."""
@@ -23,10 +19,10 @@ class Forecast(Rehearsal):
         self._wanted: set[int] = set()
         self._starts: dict[int, float] = {}
 
-    def starts(self, wanted: Collection[int], horizon: float) -> dict[int, float]:
+    def starts(self, wanted: Collection[int], horizon: float, cpu_s: float) -> dict[int, float]:
         """When each of these jobs, or the next task of such an array, starts before `horizon`."""
         self._wanted = set(wanted)
-        deadline = time.process_time() + _CPU_BUDGET_S
+        deadline = time.process_time() + cpu_s
         self.take_over()
         self.go_to(self.now)
         while self._wanted and time.process_time() < deadline:

@@ -1,7 +1,7 @@
 """The queues as they stand at one moment, and the starts that follow if nothing more arrives."""
 
 import pickle
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -33,6 +33,9 @@ class Outlook:
     workload: Workload
     now: float
     predictor: Predictor
+    # For each look ahead. An array of a million tasks can stand before the job in question: the
+    # starts that are found in this time are kept, and the rest are unknown.
+    cpu_budget_s: float = 60
 
     @cached_property
     def _snapshot(self) -> bytes:
@@ -48,7 +51,9 @@ class Outlook:
         copy = pickle.loads(self._snapshot)
         if suppose:
             suppose(copy)
-        return Forecast(copy, self.now, run_time).starts(job_ids, self.now + within)
+        return Forecast(copy, self.now, run_time).starts(
+            job_ids, self.now + within, self.cpu_budget_s
+        )
 
     def likely_starts(
         self, job_ids: Collection[int], within: float = inf, suppose: Suppose | None = None
@@ -58,15 +63,24 @@ class Outlook:
     def starts_by_limits(
         self, job_ids: Collection[int], suppose: Suppose | None = None
     ) -> dict[int, float]:
-        endless = any(self.limit(job) == inf for job in self.workload.scheduler.jobs.values())
+        endless = any(self.limit(job) == inf for job in self._jobs())
         return self.starts(job_ids, self.limit, HORIZON_S if endless else inf, suppose)
+
+    def both_starts(self, job_ids: Collection[int]) -> tuple[dict[int, float], dict[int, float]]:
+        """The likely starts and those by limits, which are the same if nothing is predicted."""
+        likely = self.likely_starts(job_ids)
+        if all(self.likely_run(job) == self.limit(job) for job in self._jobs()):
+            return likely, likely
+        return likely, self.starts_by_limits(job_ids)
 
     def waiting(self) -> list[int]:
         """The jobs, arrays and tasks that wait and that no person holds back."""
-        workload = self.workload
-        jobs = [job for scheduler in workload.schedulers() for job in scheduler.jobs.values()]
-        jobs += [array.job for array in workload.arrays.values()]
-        return sorted(job.id for job in jobs if job.state == "pending")
+        return sorted(job.id for job in self._jobs() if job.state == "pending")
+
+    def _jobs(self) -> Iterator[Job]:
+        for scheduler in self.workload.schedulers():
+            yield from scheduler.jobs.values()
+        yield from (array.job for array in self.workload.arrays.values())
 
     @property
     def tiers(self) -> Tiers | None:

@@ -31,11 +31,9 @@ log = logging.getLogger(__name__)
 # a burst of short jobs is not slowed by a fork for every few of them.
 _SHORTEST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 5
-# The pause is also this many times the last computation, which so takes a quarter of a core.
-_REST_FACTOR = 3
 _BACKGROUND_NICENESS = 10
 _BACKGROUND_TIMEOUT_S = 600
-_QUESTION_TIMEOUT_S = 60
+_QUESTION_TIMEOUT_S = 100
 _QUESTIONS_AT_ONCE = 2
 
 
@@ -51,7 +49,7 @@ class Estimates:
 
 def estimate_all(outlook: Outlook) -> Estimates:
     ids = outlook.waiting()
-    columns = (outlook.likely_starts(ids), outlook.starts_by_limits(ids))
+    columns = outlook.both_starts(ids)
     likely, by_limits = (array("d", (starts.get(n, math.inf) for n in ids)) for starts in columns)
     return Estimates(outlook.now, array("q", ids), likely, by_limits)
 
@@ -76,7 +74,8 @@ class Foresight(Extension):
             self._changed.clear()
             began = time.monotonic()
             await self._refresh()
-            await asyncio.sleep(max(pause, _REST_FACTOR * (time.monotonic() - began)))
+            # Resting as long as that took keeps a deep queue to half a core.
+            await asyncio.sleep(max(pause, time.monotonic() - began))
             busy = self._changed.is_set()
             pause = min(2 * pause, _LONGEST_PAUSE_S) if busy else _SHORTEST_PAUSE_S
             with contextlib.suppress(TimeoutError):

@@ -10,6 +10,8 @@ from queues.tasks.work import Work
 from queues.tasks.workload import Workload
 
 MOST_SHAPES = 16
+# For all the shapes of a job together.
+_CPU_BUDGET_S = 30
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,19 @@ def node_counts(least: int, most: int) -> list[int]:
     return sorted({round(least * ratio**step) for step in range(MOST_SHAPES)})
 
 
-def prospect(outlook: Outlook, work: Work, speed_up: float = 1) -> Prospect:
-    """A job is taken to need the time that it asks for, divided by `speed_up`."""
+def prospects(outlook: Outlook, shapes: Sequence[Work], scaling_from: int = 0) -> list[Prospect]:
+    """A job is taken to need the time that it asks for.
+
+    With `scaling_from`, that is on so many nodes, and more make it faster in proportion.
+    """
+    outlook = replace(outlook, cpu_budget_s=_CPU_BUDGET_S / (2 * len(shapes)))
+    return [
+        _prospect(outlook, work, work.job.request.nodes / scaling_from if scaling_from else 1)
+        for work in shapes
+    ]
+
+
+def _prospect(outlook: Outlook, work: Work, speed_up: float) -> Prospect:
     # Other jobs may have been given its id since it was drafted.
     job = replace(work.job, id=outlook.workload.last_id + 1)
     run = (job.request.time_limit or outlook.likely_run(job)) / speed_up
@@ -41,6 +54,6 @@ def prospect(outlook: Outlook, work: Work, speed_up: float = 1) -> Prospect:
     return Prospect(start, by_limits, None if start is None else start + run)
 
 
-def first_to_finish(prospects: Sequence[Prospect]) -> int:
+def first_to_finish(found: Sequence[Prospect]) -> int:
     """Its place in the list. Of equals, the earlier is chosen."""
-    return min(range(len(prospects)), key=lambda place: prospects[place].finish or inf)
+    return min(range(len(found)), key=lambda place: found[place].finish or inf)

@@ -10,9 +10,9 @@ from pydantic import Field
 from manager.api.context import Service, VisibleJob, Who
 from manager.errors import RidgeError
 from manager.foresee.explanation import Explanation, explain
-from manager.foresee.outlook import Outlook, moment
+from manager.foresee.outlook import moment
 from manager.foresee.service import Foresight
-from manager.foresee.shapes import MOST_SHAPES, Prospect, first_to_finish, node_counts, prospect
+from manager.foresee.shapes import MOST_SHAPES, first_to_finish, node_counts, prospects
 from manager.spec import Body, Count, CountOrZero, JobRequest, Mebibytes, Seconds
 from manager.views import View
 from queues.tasks.work import Work
@@ -57,7 +57,7 @@ class Preview(View):
 @router.get("/jobs/{ref}/why")
 async def why(job: VisibleJob, manager: Service, caller: Who) -> Explanation:
     """What the job waits for, who is ahead, its head start, and what would start it sooner."""
-    known = Explanation(id=job.id, state=job.state, reason=job.reason)
+    known = Explanation.model_validate(job, from_attributes=True)
     if job.state not in ("pending", "held"):
         return known
     question = partial(explain, known=known)
@@ -81,19 +81,14 @@ async def preview(body: PreviewRequest, manager: Service, caller: Who) -> Previe
     if not drafts:
         raise refusals[0]
 
-    def look(outlook: Outlook) -> list[Prospect]:
-        usual = body.request.nodes
-        return [
-            prospect(outlook, work, work.job.request.nodes / usual if body.max_nodes else 1)
-            for work in drafts.values()
-        ]
-
-    prospects = await manager.extension(Foresight).ask(caller.account.name, look)
-    for place, found in zip(drafts, prospects, strict=True):
+    scaling_from = body.request.nodes if body.max_nodes else 0
+    question = partial(prospects, shapes=list(drafts.values()), scaling_from=scaling_from)
+    answers = await manager.extension(Foresight).ask(caller.account.name, question)
+    for place, found in zip(drafts, answers, strict=True):
         choice = choices[place]
         choice.start, choice.finish = moment(found.start), moment(found.finish)
         choice.start_by_limits = moment(found.start_by_limits)
-    best = list(drafts)[first_to_finish(prospects)]
+    best = list(drafts)[first_to_finish(answers)]
     return Preview(choices=choices, best=best, computed_at=moment(manager.now()))
 
 

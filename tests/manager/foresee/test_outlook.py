@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from manager.foresee.advice import advise
 from manager.foresee.outlook import Outlook
 from manager.foresee.predictor import HABITS_KEPT, Predictor
-from manager.foresee.shapes import first_to_finish, node_counts, prospect
+from manager.foresee.shapes import first_to_finish, node_counts, prospects
 from manager.replay.driver import replay
 from manager.replay.records import TraceJob
 from queues import (
@@ -178,9 +178,9 @@ def test_the_shape_that_finishes_first_depends_on_the_wait(busy_for, best):
     cluster = Cluster(nodes(2))
     cluster.submit(cpus=4, time_limit=busy_for)
     shapes = [Request(1, 3.5 * HOUR, cpus=4), Request(2, 2 * HOUR, cpus=4)]
-    prospects = [prospect(cluster.outlook, Work(Job(1, shape, 0))) for shape in shapes]
-    assert [one.start for one in prospects] == [0, busy_for]
-    assert first_to_finish(prospects) == best
+    found = prospects(cluster.outlook, [Work(Job(1, shape, 0)) for shape in shapes])
+    assert [one.start for one in found] == [0, busy_for]
+    assert first_to_finish(found) == best
 
 
 def test_a_long_range_of_nodes_is_thinned_and_keeps_its_ends():
