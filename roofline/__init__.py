@@ -5,7 +5,14 @@ from roofline.chart import draw
 from roofline.documents import from_json
 from roofline.errors import RooflineError
 from roofline.model import Gpu, Machine, Profile
-from roofline.run import measure_gpu, measure_machine, profile_cpu, profile_gpu, read_nsight
+from roofline.run import (
+    measure_gpu,
+    measure_machine,
+    profile_cpu,
+    profile_gpu,
+    read_nsight,
+    uses_gpu,
+)
 from roofline.score import rate
 
 __all__ = [
@@ -25,4 +32,5 @@ __all__ = [
     "profile_gpu",
     "rate",
     "read_nsight",
+    "uses_gpu",
 ]

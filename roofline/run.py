@@ -52,7 +52,8 @@ def profile_cpu(
 
     _check(limit_s)
     processor, program = this_processor(), Program(command)
-    progress("Measuring the ceilings")
+    if not machine:
+        progress("Measuring the ceilings")
     hardware = machine or measure_machine(cores=1)
     if events := usable_events(processor):
         profile = profile_by_counters(program, events, limit_s, progress)
@@ -73,6 +74,13 @@ def profile_gpu(
 
     _check(limit_s)
     return _rate_kernels(run_nsight(Program(command), limit_s), gpu or measure_gpu())
+
+
+def uses_gpu(command: Sequence[str]) -> bool:
+    """Whether the program itself holds CUDA kernels. One that loads them later cannot be told."""
+    from roofline.measure.program import Program
+
+    return Program(command).has_gpu_kernels
 
 
 def read_nsight(text: str, gpu: Gpu | None = None) -> Profile:

@@ -13,7 +13,7 @@ import typer
 
 import roofline
 from cli.client import Client, job_path
-from cli.display import note, print_json
+from cli.display import note, print_json, warn
 from cli.parameters import COMMAND_FOLLOWS, JobId, Json, Words
 from cli.roofline_report import chart_format, print_kinds, print_machine, print_profile, progress
 from cli.values import read_file
@@ -24,12 +24,22 @@ T = TypeVar("T", roofline.Machine, roofline.Gpu, roofline.Profile)
 
 _LARGEST_FILE_BYTES = 64 * 2**20
 
-app = typer.Typer(no_args_is_help=True, help=__doc__)
+app = typer.Typer(no_args_is_help=True)
 
 Charts = Annotated[
     list[Path] | None,
     typer.Option("--chart", metavar="FILE", help="Draw a .svg, .png or .html. May be repeated."),
 ]
+
+
+@app.callback()
+def group() -> None:
+    """Measure a program, and see how to speed it up.
+
+    Examples:
+      ridge roofline machine
+      ridge roofline profile --chart solver.png -- ./solver small.in
+    """
 
 
 @app.command()
@@ -47,7 +57,11 @@ def machine(
     """
     with _explained(), progress() as step:
         step("Measuring the ceilings")
-        result = replace(roofline.measure_machine(cores), gpu=roofline.measure_gpu())
+        result = roofline.measure_machine(cores)
+        try:
+            result = replace(result, gpu=roofline.measure_gpu())
+        except roofline.RooflineError as error:
+            warn(str(error))
     if as_json:
         print_json(asdict(result))
     else:
@@ -63,8 +77,8 @@ def profile(
     ] = "10m",
     charts: Charts = None,
     gpu: Annotated[
-        bool, typer.Option("--gpu", help="Measure its GPU kernels, with Nsight Compute.")
-    ] = False,
+        bool | None, typer.Option(help="Measure GPU kernels. The default if it holds CUDA code.")
+    ] = None,
     nsight: Annotated[
         str | None,
         typer.Option(metavar="CSV", help="Run nothing, and read the output of ncu --csv."),
@@ -101,7 +115,7 @@ def profile(
     with _explained(), progress() as step:
         if nsight:
             result = roofline.read_nsight(_text(nsight), _gpu_in(ceilings))
-        elif gpu:
+        elif roofline.uses_gpu(words or []) if gpu is None else gpu:
             step("Running under Nsight Compute")
             result = roofline.profile_gpu(words or [], limit_s=limit_s, gpu=_gpu_in(ceilings))
         else:

@@ -55,7 +55,7 @@ def wrap(launch: Launch, job: Job, time_box_s: float, in_container: bool) -> Non
         ridge=shlex.join(ridge),
         unpack=unpack,
         cores=launch.cpus,
-        options=f"--time {time_box_s:.0f}s" + " --gpu" * bool(launch.gpus),
+        options=f"--time {time_box_s:.0f}s {'--gpu' if launch.gpus else '--no-gpu'}",
         machine=_file(job, "machine"),
         profile=_file(job, "profile"),
     )

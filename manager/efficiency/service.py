@@ -65,7 +65,8 @@ class Efficiency(Extension):
             submission.details |= {_PROGRAM: program, _PROFILE: _MEASURING}
             return
         # Until a site has a profile, its submissions cost nothing more.
-        if request.meta_queue or request.inside or not (self.library.best or self._profiling):
+        has_profiles = self.library.best or self._profiling or self._collecting
+        if request.meta_queue or request.inside or not has_profiles:
             return
         submission.details[_PROGRAM] = _LOOKING_UP
         if self.manager.settings.backend == "kubernetes":
@@ -82,7 +83,6 @@ class Efficiency(Extension):
 
     def prepare(self, launch: Launch, request: JobRequest, job: Job) -> None:
         if request.profile:
-            self._profiling.add(job.id)
             settings = self.manager.settings
             in_container = settings.backend in ("docker", "kubernetes")
             profiling.wrap(launch, job, settings.efficiency.time_box, in_container)
@@ -99,7 +99,7 @@ class Efficiency(Extension):
         if job.details.get(_PROFILE) == _MEASURING:
             if not ended:
                 self._profiling.add(job.id)
-            elif job.id in self._profiling or job.state == "completed":
+            else:
                 self._profiling.discard(job.id)
                 self._collecting.add(task := self._spawn(self._collect(job)))
                 task.add_done_callback(self._collecting.discard)
@@ -165,6 +165,8 @@ class Efficiency(Extension):
         except RidgeError as error:
             await self.manager.record(job.id, {_PROGRAM: f"unknown: {error}"})
         else:
+            # Stored first, so that a profile that arrives meanwhile finds the job.
+            await self.manager.record(job.id, {_PROGRAM: program})
             await self._grant(job, program)
 
     async def _collect(self, job: Job) -> None:
@@ -209,11 +211,9 @@ class Efficiency(Extension):
             await self._grant(job, program)
 
     async def _grant(self, job: Job, program: str) -> None:
-        details: dict[str, Any] = {_PROGRAM: program}
         if reward := self._reward(program, job.user):
             await self.manager.set_head_start(job.id, PART, reward.seconds)
-            details[PART] = reward.details()
-        await self.manager.record(job.id, details)
+            await self.manager.record(job.id, {PART: reward.details()})
 
     async def _waiting(self, program: str) -> list[Job]:
         rows = select(JobRow).where(

@@ -74,7 +74,9 @@ def measure_cores(processor: Processor, cpus: Sequence[int], rounds: int = ROUND
         threads = list(pool.map(work, cpus))
 
     def best(name: str) -> float:
-        return round(max(map(sum, zip(*(rates[name] for rates in threads), strict=True))), 2)
+        totals = sorted(map(sum, zip(*(rates[name] for rates in threads), strict=True)))
+        # DRAM is shared with other tenants, and no program can count on their quietest moment.
+        return round(totals[len(totals) * 3 // 4] if name == "DRAM" else totals[-1], 2)
 
     return Ceilings({name: best(name) for name in arithmetic}, {name: best(name) for name in sizes})
 

@@ -35,6 +35,10 @@ class Binary:
     def is_x86_64(self) -> bool:
         return bool(self._elf["e_machine"] == "EM_X86_64")
 
+    @property
+    def has_gpu_kernels(self) -> bool:
+        return any(section.name == ".nv_fatbin" for section in self._elf.iter_sections())
+
     def offset(self, address: int) -> int | None:
         inside = (at + address - to for to, at, size in self._segments if 0 <= address - to < size)
         return next(inside, None)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import shutil
 import signal
 import subprocess
@@ -35,13 +36,14 @@ WITHOUT_AVX512 = {
 _OPTIONS = [
     *("--tool=callgrind", "--dump-instr=yes", "--cache-sim=yes", "--simulate-wb=yes"),
     *("--compress-strings=no", "--compress-pos=no", "--separate-recs=1", "--skip-plt=no"),
-    *("--trace-children=yes", "--fair-sched=try"),
+    *("--trace-children=yes", "--fair-sched=try", "--command-line-only=yes"),
     # A forked child starts with its parent's counts, so write them out and clear them first.
     "--dump-before=fork",
 ]
 # The last part of a run that is cut short is written apart, to tell what was still running.
 _LAST_PART = 0.1
 _DUMP_PATIENCE_S = 20
+_LARGEST_STACK_BYTES = 2**30
 _EVEX_PREFIX = "0x62"
 
 
@@ -80,7 +82,7 @@ def count(program: Program, caches: tuple[int, int], limit_s: float) -> Counts:
     with tempfile.TemporaryDirectory(prefix="roofline-") as name:
         folder, start = Path(name), time.monotonic()
         wrapper = [
-            *("valgrind", *_OPTIONS, f"--I1={_cache(2**15)}"),
+            *("valgrind", *_OPTIONS, f"--main-stacksize={_stack_bytes()}", f"--I1={_cache(2**15)}"),
             *(f"--D1={_cache(caches[0])}", f"--LL={_cache(caches[1])}"),
             *(f"--callgrind-out-file={folder}/counts.%p", f"--log-file={folder}/log.%p"),
             *(f"--vgdb-prefix={folder}/vgdb", "--"),
@@ -155,6 +157,12 @@ def _cache(size: int) -> str:
     return f"{sets * ways * LINE_BYTES},{ways},{LINE_BYTES}"
 
 
+def _stack_bytes() -> int:
+    """Left alone, Valgrind gives 16 MiB at most, and Fortran's arrays often need more."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_STACK)
+    return _LARGEST_STACK_BYTES if limit < 0 else min(limit, _LARGEST_STACK_BYTES)
+
+
 def _ends(process: subprocess.Popen[bytes], within_s: float) -> bool:
     with suppress(subprocess.TimeoutExpired):
         process.wait(within_s)
@@ -199,7 +207,7 @@ def _check_logs(program: Program, folder: Path) -> None:
                 f"{program.name} uses {what} that Valgrind cannot count. Profile a build for "
                 "-march=x86-64-v3, or on a machine with hardware counters."
             )
-        if found := re.search(r"(?im)^(?:==\d+== )?valgrind: +(.+)", log):
+        if found := re.search(r"(?m)^(?:valgrind|==\d+== Valgrind): +(.+)", log):
             raise RooflineError(
                 f"Valgrind could not run {program.name}: {found[1].rstrip('.:')}. "
                 "Try a newer Valgrind, or a build with -gdwarf-4."

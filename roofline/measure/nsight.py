@@ -118,7 +118,8 @@ def _launches(text: str) -> list[tuple[str, dict[str, float]]]:
 
 def _readings(text: str) -> Iterator[tuple[dict[str, str], str, str, str]]:
     """Rows with a metric, a unit and a value. The program's own output may come before them."""
-    lines = list(dropwhile(lambda line: "kernel name" not in line.lower(), text.splitlines()))
+    lines = text.replace("\N{NO-BREAK SPACE}", " ").splitlines()
+    lines = list(dropwhile(lambda line: "kernel name" not in line.lower(), lines))
     if not lines:
         return
     table = csv.reader(lines, delimiter=max(",;\t", key=lines[0].count), skipinitialspace=True)

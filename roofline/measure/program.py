@@ -37,6 +37,7 @@ class Program:
         binary = Binaries()[path]
         if binary and not binary.is_x86_64:
             raise RooflineError(f"cannot count the instruction set of {path}. Build it for x86-64.")
+        self.has_gpu_kernels = bool(binary and binary.has_gpu_kernels)
         self.environment = _NO_SPINNING | dict(os.environ)
         self._input_start: int | None = None
         with suppress(OSError):

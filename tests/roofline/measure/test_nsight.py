@@ -1,8 +1,9 @@
 import os
+import subprocess
 
 import pytest
 
-from roofline import Gpu, RooflineError, profile_gpu, read_nsight
+from roofline import Gpu, RooflineError, profile_gpu, read_nsight, uses_gpu
 from tests.harness import shared
 
 A100 = Gpu({"fma_dp": 9700, "fma_sp": 19500}, {"DRAM": 1400}, "A100")
@@ -54,6 +55,13 @@ def test_real_output_gives_a_point_for_each_kernel(name):
     assert [kernel.function for kernel in found.loops] == ["gemm_v0<float>", "randomInit<float>"]
     assert found.loops[0].mix.single == 2 * 34_359_738_368_000
     assert found.loops[0].seconds == pytest.approx(37, rel=0.02)
+
+
+def test_a_program_with_cuda_kernels_is_known_by_its_section(kernels, tmp_path):
+    section = ["--add-section", f".nv_fatbin={__file__}"]
+    subprocess.run(["objcopy", *section, kernels(), tmp_path / "cuda"], check=True)
+    assert uses_gpu([str(tmp_path / "cuda")])
+    assert not uses_gpu([kernels()])
 
 
 def test_ncu_is_run_where_it_is_present(tmp_path, monkeypatch):
