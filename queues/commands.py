@@ -43,7 +43,12 @@ def submit(state: State, now: float, event: events.Submit) -> None:
     job.run = job.ended_at = None
     job.waiting_since = now
     state.enter(job, now)
-    state.file_pending(job, now)
+    try:
+        state.file_pending(job, now)
+    except Exception:
+        # A researcher's order has failed on this job, which must then leave no trace.
+        state.leave(job, now)
+        raise
     state.fresh.append(job)
     if state.journal is not None:
         state.note(job, now, f"Submitted to the {job.queue} queue.")

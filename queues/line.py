@@ -43,13 +43,15 @@ class Shape:
 
 
 class Line:
-    __slots__ = ("count", "fronts", "shapes")
+    __slots__ = ("count", "departed", "fronts", "shapes")
 
     def __init__(self) -> None:
         self.shapes: dict[Hashable, Shape] = {}
         self.fronts: list[Spot] = []
         """The first job of each shape, in order."""
         self.count = 0
+        self.departed: list[Job] | None = None
+        """A planner may put a list here, to learn which jobs have left."""
 
     def __iter__(self) -> Iterator[Job]:
         return (spot[2] for spot in merge(*(shape.spots for shape in self.shapes.values())))
@@ -79,6 +81,8 @@ class Line:
         shape = spot[3]
         spots = shape.spots
         self.count -= 1
+        if self.departed is not None:
+            self.departed.append(job)
         if spots[0] is not spot:
             del spots[bisect_left(spots, spot)]
             return

@@ -60,16 +60,18 @@ class Scheduler:
         closes_at: float | None = None,
         journal: bool = True,
         instant_starts: bool = False,
+        overruns: bool = True,
     ) -> None:
         """`machine` is nodes (more may come by `NodeUp`), or a count of identical processors.
 
         No job starts whose limit reaches past `closes_at`. Without `journal`, `changes` stays
-        empty. With `instant_starts` a `Start` needs no `Started`.
+        empty. With `instant_starts` a `Start` needs no `Started`. A caller whose jobs always end
+        within their limits may turn `overruns` off, which spares a plain queue its timers.
         """
         processors = machine if isinstance(machine, int) else None
         if processors is not None and policy.tiers is not None:
             raise Refused("crowding out needs to know of memory. Give nodes, or a plain policy.")
-        self._state = State(policy, processors, closes_at, journal, instant_starts)
+        self._state = State(policy, processors, closes_at, journal, instant_starts, overruns)
         self._cycle = Cycle(self._state)
         self.policy = policy
         self.jobs: Mapping[int, Job] = self._state.jobs
@@ -91,7 +93,8 @@ class Scheduler:
             site.tick(state, now)
         if state.stirred or state.fresh or self._cycle.normal.due <= now:
             self._cycle.run(now)
-        instructions, state.outbox = state.outbox, []
+        instructions = state.outbox
+        state.outbox = []
         return instructions
 
     def handle(self, now: float, event: events.Event) -> list[Instruction]:
@@ -102,7 +105,9 @@ class Scheduler:
     def wake_at(self) -> float | None:
         """When `schedule` must be called even if nothing happens."""
         state = self._state
-        due = min(state.timers.first(), state.calendar.due, self._cycle.normal.due)
+        due = self._cycle.normal.due
+        if state.timers.heap or state.calendar.due < due:
+            due = min(due, state.timers.first(), state.calendar.due)
         return None if due == inf else due
 
     def changes(self) -> list[Change]:
@@ -141,6 +146,7 @@ class Scheduler:
             () if old.nodes else old.machine.cpus,
             closes_at=old.closes_at,
             instant_starts=old.instant_starts,
+            overruns=old.overruns,
         )
         recovery.hand_over(old, successor._state, now)
         return successor

@@ -76,7 +76,7 @@ def node_lost(state: State, now: float, event: events.NodeLost) -> None:
 def node_removed(state: State, now: float, event: events.NodeRemoved) -> None:
     node_lost(state, now, events.NodeLost(event.name, "it was removed"))
     if (host := _nodes(state).hosts.get(event.name)) is not None:
-        host.node = None
+        host.node = host.down = None
         _forget_drain(state, host)
 
 

@@ -9,7 +9,17 @@ from __future__ import annotations
 from math import inf
 
 from queues.instructions import Change, Instruction
-from queues.jobs import BACKFILL, INTERACTIVE, LONGTIME, NORMAL, PENDING, QUEUES, RUNNING, Job
+from queues.jobs import (
+    BACKFILL,
+    INTERACTIVE,
+    LONGTIME,
+    NORMAL,
+    PENDING,
+    QUEUES,
+    RUNNING,
+    SUSPENDED,
+    Job,
+)
 from queues.ledger import Ledger
 from queues.line import Line
 from queues.machine.pool import Pool
@@ -45,11 +55,13 @@ class State:
         closes_at: float | None,
         journal: bool,
         instant_starts: bool,
+        overruns: bool,
     ) -> None:
         self.policy = policy
         self.tiers = tiers = policy.tiers
         self.closes_at = closes_at
         self.instant_starts = instant_starts
+        self.overruns = overruns
         self.jobs: dict[int, Job] = {}
         self.nodes = SharedNodes(policy) if processors is None else None
         self.machine: Machine = self.nodes or Pool(processors or 0)
@@ -116,14 +128,15 @@ class State:
         self.machine.occupy(job, now)
         if self.ledger is not None:
             self.ledger.occupy(job, now)
-        if waits_for_cores(job):
+        if job.state == SUSPENDED and waits_for_cores(job):
             self._wait(job, now, inf)
             return
         if job.claim is not None:
             self.claims[job.id] = job
         if job.promoted and self.promotions is not None and self.ledger is not None:
             self.promotions.hold(job, self.ledger.holding(job))
-        self.timers.set(job, self._next_deadline(job, now))
+        if self.overruns or self.tiers is not None or job.due != inf:
+            self.timers.set(job, self._next_deadline(job, now))
 
     def _next_deadline(self, job: Job, now: float) -> float:
         run = job.run

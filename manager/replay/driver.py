@@ -51,7 +51,8 @@ def replay(
     progress: Callable[[int], None] | None = None,
     windows: Iterable[Window] = (),
 ) -> list[Outcome]:
-    """The outcomes in the order of `jobs`, which are sorted by submit time.
+    """The outcomes in the order of `jobs`, which are sorted by submit time and end within their
+    estimates.
 
     A job that the scheduler refuses, or can never start, has none.
     """
@@ -59,7 +60,7 @@ def replay(
     counted = isinstance(machine, int)
     if isinstance(machine, int) and (policy.tiers is not None or windows):
         machine = [Node("machine", Resources(machine, machine * MIB_PER_PROCESSOR))]
-    scheduler = Scheduler(policy, machine, journal=False, instant_starts=True)
+    scheduler = Scheduler(policy, machine, journal=False, instant_starts=True, overruns=False)
     for window in windows:
         scheduler.apply(-inf, AddWindow(window))
     return Replay(scheduler, jobs, counted).run(progress)
@@ -128,7 +129,13 @@ class Replay:
                 now = ends[0][0]
                 if now >= limit:
                     return
-                self._end(now, self._release(now))
+                end = heappop(ends)
+                if self._void or (ends and ends[0][0] == now):
+                    heappush(ends, end)
+                    self._end(now, self._release(now))
+                elif instructions := scheduler.handle(now, Ended(end[2].id, end[2].attempt)):
+                    # An ending that has its instant to itself, as nearly all have.
+                    self._carry_out(now, instructions)
             elif now is not None and now < limit:
                 self._carry_out(now, scheduler.schedule(now))
             else:

@@ -12,7 +12,7 @@ from math import inf
 from operator import attrgetter
 
 from queues.backfill.easy import Easy
-from queues.jobs import Job, Request
+from queues.jobs import Job
 from queues.line import Line, line_of
 from queues.machine.protocol import Guards, Slot, Timeline
 from queues.state import State
@@ -22,6 +22,7 @@ from queues.transitions import launch
 LATER_CUTS = 2
 
 _START = attrgetter("start")
+_PLACE_IN_LINE = attrgetter("job.spot")
 
 
 class Conservative(Easy):
@@ -29,87 +30,95 @@ class Conservative(Easy):
         super().__init__(state, line)
         self.slots: dict[Job, Slot] = {}
         self._slack = slack
-        self._latest: dict[Job, float] = {}
-        """With slack, the start behind which each job may not be pushed."""
-        self._requests: dict[Job, Request] = {}
         self._timeline: Timeline | None = None
+        self._first = inf
+        """No slot starts before this."""
         self._moved = False
+        self._departed: list[Job] = []
+        line.departed = self._departed
 
     def serve(self, now: float, guards: Guards) -> Guards:
-        timeline = self._revise(now)
-        while self._book_newcomers(timeline, now) | self._start_due(timeline, now, guards):
-            if len(self.slots) == self.line.count:
+        timeline, slots, line = self._revise(now), self.slots, self.line
+        while True:
+            if len(slots) < line.count:
+                self._book_newcomers(timeline, now)
+            started = self._first <= now and self._start_due(timeline, now, guards)
+            if not started or len(slots) == line.count:
                 break
-        self.due = min([s.start for s in self.slots.values() if s.start > now], default=inf)
         guards = (*guards, timeline)
-        self.head = head = next(
-            (spot[2] for spot in self.line.fronts if self.state.can_start(spot[2])), None
-        )
+        self.due = self._first
+        if self._first <= now or len(slots) < line.count:
+            self.due = min([s.start for s in slots.values() if s.start > now], default=inf)
+            return self._serve_unplanned(now, guards)
+        return guards
+
+    def _serve_unplanned(self, now: float, guards: Guards) -> Guards:
+        """Jobs for which the plan has no start, or a wrong one, are served as under EASY."""
+        fronts = (spot[2] for spot in self.line.fronts)
+        self.head = head = next(filter(self.state.can_start, fronts), None)
         if head is not None and (head not in self.slots or self.slots[head].start <= now):
-            # The plan cannot say when it starts, so it is kept from starving as under EASY.
             guards = (*guards, self.reserve(head, now))
-        if len(self.slots) < self.line.count:
-            self.backfill(now, guards)
+        self.backfill(now, guards, self.hopefuls())
         return guards
 
     def _revise(self, now: float) -> Timeline:
         """Bring the plan up to date with what has happened."""
-        if self._timeline is None:
-            self._timeline = self.state.machine.timeline(now, lasting=True)
-        timeline, slots = self._timeline, self.slots
-        for job in [
-            job
-            for job, request in self._requests.items()
-            if job.request is not request or job.spot is None or job.spot[3].line is not self.line
-        ]:
-            self._drop(timeline, job)
-            timeline.gained = True
-        if self.state.ledger is not None:
-            for job in [job for job in slots if not self.state.can_start(job)]:
-                self._drop(timeline, job)
-                timeline.gained = True
-        if not timeline.advance(now) or min(map(_START, slots.values()), default=now) < now:
+        state, slots = self.state, self.slots
+        timeline = self._timeline = self._timeline or state.machine.timeline(now, lasting=True)
+        if self._departed or state.ledger is not None:
+            self._drop_void(timeline)
+        if not timeline.advance(now) or self._first < now:
             self._book_again(timeline, sorted(slots.values(), key=_START))
-        elif self.state.stirred and (timeline.gained or self._moved):
-            in_order = sorted(slots.values(), key=attrgetter("job.spot"))
-            self._moved = any([timeline.move_up(slot) for slot in in_order if slot.start > now])  # noqa: C419
+        elif state.stirred and (timeline.gained or self._moved):
+            self._moved = timeline.move_up(sorted(slots.values(), key=_PLACE_IN_LINE))
+            if self._moved:
+                self._find_first()
         timeline.gained = False
         return timeline
 
+    def _find_first(self) -> None:
+        self._first = min(map(_START, self.slots.values())) if self.slots else inf
+
+    def _drop_void(self, timeline: Timeline) -> None:
+        """A job keeps its slot through a change of rank, but not of its request or its queue."""
+        slots = self.slots
+        for job in list(slots) if self.state.ledger is not None else self._departed:
+            slot = slots.get(job)
+            if slot is not None and not (
+                job.request is slot.request
+                and line_of(job) is self.line
+                and self.state.can_start(job)
+            ):
+                timeline.cancel(slots.pop(job))
+                timeline.gained = self.state.stirred = True
+                self._find_first()
+        self._departed.clear()
+
     def _book_again(self, timeline: Timeline, slots: list[Slot]) -> None:
         for slot in slots:
-            timeline.cancel(slot)
+            timeline.cancel(self.slots.pop(slot.job))
         for slot in slots:
             if (new := timeline.book(slot.job)) is not None:
+                new.latest = slot.latest
                 self.slots[slot.job] = new
-            else:
-                self._forget(slot.job)
+        self._find_first()
 
-    def _drop(self, timeline: Timeline, job: Job) -> None:
-        timeline.cancel(self.slots[job])
-        self._forget(job)
-
-    def _forget(self, job: Job) -> None:
-        del self.slots[job], self._requests[job]
-        self._latest.pop(job, None)
-
-    def _book_newcomers(self, timeline: Timeline, now: float) -> bool:
+    def _book_newcomers(self, timeline: Timeline, now: float) -> None:
         state, line, slots = self.state, self.line, self.slots
-        missing, depth = line.count - len(slots), state.policy.planned_jobs
-        if not missing or (depth is not None and len(slots) >= depth):
-            return False
-        jobs = [job for job in state.fresh if line_of(job) is line and job not in slots]
-        if len(jobs) != missing or depth is not None:
+        depth, jobs = state.policy.planned_jobs, state.fresh
+        if depth is not None and len(slots) >= depth:
+            return
+        one_newcomer = len(jobs) == 1 == line.count - len(slots) and line_of(jobs[0]) is line
+        if not one_newcomer or jobs[0] in slots:
             jobs = [job for job in islice(line, depth) if job not in slots]
-        booked = False
         for job in jobs:
             if state.can_start(job) and (slot := timeline.book(job)) is not None:
                 if self._slack:
                     slot = self._bargain(timeline, slot, now)
-                    self._latest[job] = slot.start + self._slack
-                slots[job], self._requests[job] = slot, job.request
-                booked = True
-        return booked
+                    slot.latest = slot.start + self._slack
+                slots[job] = slot
+                if slot.start < self._first:
+                    self._first = slot.start
 
     def _bargain(self, timeline: Timeline, slot: Slot, now: float) -> Slot:
         """Let a new job go ahead of others, within their slack, if that lowers the total wait."""
@@ -121,6 +130,7 @@ class Conservative(Easy):
             if (plan := self._try_ahead(timeline, slot, pushed)) is not None:
                 self.slots.update({other.job: other for other in plan[1:]})
                 self._moved = True
+                self._find_first()
                 return plan[0]
         timeline.reinstate(slot)
         return slot
@@ -134,8 +144,9 @@ class Conservative(Easy):
             if (new := timeline.book(old.job)) is None:
                 break
             plan.append(new)
+            new.latest = old.latest
             saved += old.start - new.start
-            if saved <= 0 or new.start > max(old.start, self._latest.get(old.job, inf)):
+            if saved <= 0 or new.start > max(old.start, old.latest):
                 break
         else:
             return plan
@@ -148,8 +159,13 @@ class Conservative(Easy):
     def _start_due(self, timeline: Timeline, now: float, guards: Guards) -> bool:
         state, started = self.state, False
         for slot in [slot for slot in self.slots.values() if slot.start <= now]:
-            if state.can_start(slot.job) and (where := state.machine.place_slot(slot, now, guards)):
-                self._drop(timeline, slot.job)
-                launch(state, now, slot.job, where)
+            job = slot.job
+            if state.ledger is not None and not state.can_start(job):
+                continue
+            if (placement := state.machine.place_slot(slot, now, guards)) is not None:
+                timeline.redeem(self.slots.pop(job))
+                launch(state, now, job, placement)
                 started = True
+        self._departed.clear()
+        self._find_first()
         return started

@@ -3,10 +3,11 @@ any other that will not delay it."""
 
 from __future__ import annotations
 
-from heapq import heapify, heappop, heappush
+from bisect import insort
+from heapq import heappop, heappush
 from math import inf, nextafter
 
-from queues.jobs import Job
+from queues.jobs import BACKFILL, Job
 from queues.line import Line, Spot
 from queues.machine.protocol import Guard, Guards, Reservation
 from queues.state import State
@@ -25,16 +26,19 @@ class Easy:
 
     def serve(self, now: float, guards: Guards) -> Guards:
         """Start what can start, and return the guards that the queues below must obey."""
-        head = self.start_heads(now, guards)
+        state = self.state
+        head = self.start_heads(now, guards) if self.line.count else None
         if head is not self.head:
             # The old reservation no longer holds anybody back.
             self.head = head
-            self.state.stirred = True
-        if head is None or not self.state.machine.room:
+            state.stirred = True
+        if head is None or not state.machine.room:
             return guards
-        guards = (*guards, self.reserve(head, now))
-        if self._backfills and self.line.count > 1:
-            self.backfill(now, guards)
+        hopefuls = self.hopefuls() if self._backfills and self.line.count > 1 else None
+        if hopefuls or state.nodes is not None or state.lines[BACKFILL].count:
+            guards = (*guards, self.reserve(head, now))
+            if hopefuls:
+                self.backfill(now, guards, hopefuls)
         return guards
 
     def start_heads(self, now: float, guards: Guards, since: float = inf) -> Job | None:
@@ -62,21 +66,33 @@ class Easy:
                 launch(state, now, job, placement)
         return reservation
 
-    def backfill(self, now: float, guards: Guards) -> None:
-        """Try the first job of each shape, and after each try the next that has a chance."""
+    def hopefuls(self) -> list[Spot]:
+        """The first job of each shape that is small enough, in order.
+
+        If jobs have only arrived since the last pass, no other job can have gained a chance.
+        """
+        state, line = self.state, self.line
+        room, depth = state.machine.room, state.policy.depth
+        if state.stirred:
+            fronts = line.fronts if depth is None else line.fronts[:depth]
+            return [spot for spot in fronts if spot[2].size <= room]
+        spots: list[Spot] = []
+        for job in state.fresh:
+            if job.size <= room and job.spot is not None and job.spot[3].line is line:
+                insort(spots, job.spot)
+        return spots
+
+    def backfill(self, now: float, guards: Guards, hopefuls: list[Spot]) -> None:
+        """Try each hopeful, and after it the next job of its shape that has a chance."""
         state = self.state
         machine, ledger, depth = state.machine, state.ledger, state.policy.depth
         guard: Guard = guards[-1] if guards else _NO_GUARD
-        room, spare, longest = machine.room, guard.spare, guard.until - now
-        heap: list[Spot] = [
-            spot
-            for spot in (self.line.fronts if depth is None else self.line.fronts[:depth])
-            if (size := spot[2].size) <= room and (size <= spare or spot[3].shortest <= longest)
-        ] if state.stirred else self._fresh()  # fmt: skip
+        spare, longest = guard.spare, guard.until - now
+        heap = [spot for spot in hopefuls if spot[3].shortest <= longest or spot[2].size <= spare]
         while heap and machine.room:
             spot = heappop(heap)
             job = spot[2]
-            if job.size > machine.room or job.spot is not spot:
+            if job.spot is not spot or not machine.has_room(job, now):
                 continue
             if ledger is not None and ledger.obstacle(job):
                 continue
@@ -90,18 +106,12 @@ class Easy:
             if state.stirred and (following := spot[3].first_within(worth_trying, spot, depth)):
                 heappush(heap, following)
 
-    def _fresh(self) -> list[Spot]:
-        """If jobs have only arrived since the last pass, no other job can have gained a chance."""
-        spots = [job.spot for job in self.state.fresh if job.spot and job.spot[3].line is self.line]
-        heapify(spots)
-        return spots
-
 
 class GapsOnly(Easy):
     """The backfill-only queue: its jobs never get a reservation."""
 
     def serve(self, now: float, guards: Guards) -> Guards:
-        self.backfill(now, guards)
+        self.backfill(now, guards, self.hopefuls())
         return guards
 
 

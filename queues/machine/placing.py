@@ -19,13 +19,46 @@ if TYPE_CHECKING:
     from queues.machine.shared import SharedNodes
 
 
+def _last_served(machine: SharedNodes, job: Job) -> bool:
+    return job.queue in (LONGTIME, BACKFILL) or job.id in machine.over_cap
+
+
+def _rights(machine: SharedNodes, job: Job) -> Rights:
+    if not machine.loose or _last_served(machine, job):
+        return Rights.NONE
+    return rights_of(job, machine.tiers)
+
+
+def has_room(machine: SharedNodes, job: Job, demand: Demand, now: float) -> bool:
+    if demand.only:
+        return True
+    missing = demand.count
+    for kind, buckets in machine.index(_rights(machine, job), now).buckets.items():
+        if (need := demand.needs.get(kind)) is not None:
+            missing -= sum(len(bucket) - first for _, bucket, first in _matches(buckets, need))
+    return missing <= 0
+
+
+def _matches(
+    buckets: dict[tuple[int, int], Bucket], need: Resources
+) -> list[tuple[tuple[int, int], Bucket, int]]:
+    """The buckets with enough cores and GPUs, each with its first node that has the memory."""
+    cpus, memory, gpus, _ = need
+    return [
+        (key, bucket, bisect_left(bucket, (memory,)) if memory else 0)
+        for key, bucket in buckets.items()
+        if key[0] >= cpus
+        and (key[1] >= gpus or not gpus)
+        and (bucket[-1][0] >= memory or not memory)
+    ]
+
+
 def place(
     machine: SharedNodes, job: Job, demand: Demand, now: float, guards: Guards
 ) -> Placement | None:
-    last_served = job.queue in (LONGTIME, BACKFILL) or job.id in machine.over_cap
-    rights = Rights.NONE if last_served or not machine.loose else rights_of(job, machine.tiers)
+    rights = _rights(machine, job)
     # Suspended jobs go on before a new job of the lowest queues starts on their nodes.
-    keep_off_paused = last_served and not demand.in_place
+    keep_off_paused = _last_served(machine, job) and not demand.in_place
     enough = 1 if rights else demand.count
     free = list(
         islice(
@@ -85,12 +118,8 @@ def _sites(
         need = demand.needs.get(kind)
         if need is None or clashing_window(job, now, kind, machine.tiers):
             continue
-        for (cpus, gpus), bucket in buckets.items():
-            if cpus < need.cpus or (need.gpus and gpus < need.gpus):
-                continue
-            first = bisect_left(bucket, (need.memory_mib,)) if need.memory_mib else 0
-            if first < len(bucket):
-                found.append((_preference(job, now, kind, need, cpus, gpus), bucket, first, need))
+        for (cpus, gpus), bucket, first in _matches(buckets, need):
+            found.append((_preference(job, now, kind, need, cpus, gpus), bucket, first, need))
     if sum(len(bucket) - first for _, bucket, first, _ in found) < enough:
         return
     found.sort(key=lambda match: (match[0], match[1][match[2]]))

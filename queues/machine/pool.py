@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right, insort
+from bisect import bisect_left, insort
 from collections.abc import Sequence
 from math import inf
 from sys import float_info
@@ -10,6 +10,7 @@ from sys import float_info
 from queues.errors import Refused
 from queues.jobs import Job
 from queues.machine.protocol import Guards, Placement, Slot
+from queues.machine.steps import Steps
 
 _ANYWHERE = Placement()
 
@@ -58,6 +59,9 @@ class Pool:
 
     def possible(self, job: Job) -> bool:
         return job.size <= self.cpus
+
+    def has_room(self, job: Job, now: float) -> bool:
+        return job.size <= self.room
 
     def place(self, job: Job, now: float, guards: Guards) -> Placement | None:
         if job.size > self.room:
@@ -108,7 +112,7 @@ class Pool:
         if self._shadow is not None and end > self._shadow.until:
             self._shadow.spare -= size
         if self._timeline is not None:
-            self._timeline.change(-inf, end, -size)
+            self._timeline.take(end, size)
 
     def vacate(self, job: Job) -> None:
         holding = self._holdings.pop(job.id, None)
@@ -118,97 +122,3 @@ class Pool:
             self.room += holding[1]
             if self._timeline is not None:
                 self._timeline.release(*holding)
-
-
-class Steps:
-    """The pool's timeline: `free[i]` processors from `times[i]` to `times[i + 1]`."""
-
-    __slots__ = ("_freed_until", "free", "gained", "spare", "times", "until")
-
-    def __init__(self, now: float, processors: int) -> None:
-        self.times = [now, inf]
-        self.free = [processors, processors]
-        self.gained = False
-        self.spare = self.until = inf
-        self._freed_until = -inf
-
-    def advance(self, now: float) -> bool:
-        past = bisect_right(self.times, now) - 1
-        if past > 0:
-            del self.times[:past], self.free[:past]
-        self.times[0] = now
-        if self._freed_until > now:
-            self.gained = True
-        self._freed_until = -inf
-        return min(self.free) >= 0
-
-    def release(self, end: float, size: int) -> None:
-        self._freed_until = max(self._freed_until, end)
-        self.change(-inf, end, size)
-
-    def change(self, start: float, end: float, by: int) -> None:
-        times, free = self.times, self.free
-        if end <= times[0] or end <= start:
-            return
-        first = bisect_left(times, start)
-        if first and times[first] != start:
-            times.insert(first, start)
-            free.insert(first, free[first - 1])
-        last = bisect_left(times, end, first)
-        if times[last] != end:
-            times.insert(last, end)
-            free.insert(last, free[last - 1])
-        for index in range(first, last):
-            free[index] += by
-        # Steps that no longer step are dropped, or the list would grow with every move.
-        if end != inf and free[last] == free[last - 1]:
-            del times[last], free[last]
-        if first and free[first] == free[first - 1]:
-            del times[first], free[first]
-
-    def _earliest(self, size: int, duration: float, before: float) -> float:
-        """The first start from which `size` is free for `duration`, or until `before`."""
-        start = None
-        for time, free in zip(self.times, self.free):  # noqa: B905 (`strict` costs a tenth here)
-            if start is None:
-                if time >= before:
-                    break
-                if free >= size:
-                    start = time
-                    end = time + duration
-                    if end > before:
-                        end = before
-            elif time >= end:
-                return start
-            elif free < size:
-                start = None
-        return before
-
-    def admits(self, job: Job, now: float) -> bool:
-        return min(self.free[: bisect_left(self.times, now + job.duration)]) >= job.size
-
-    def book(self, job: Job) -> Slot | None:
-        start = self._earliest(job.size, job.duration, inf)
-        if start == inf:
-            return None
-        slot = Slot(job, start, start + job.duration, job.size)
-        self.change(start, slot.end, -job.size)
-        return slot
-
-    def move_up(self, slot: Slot) -> bool:
-        # From its present start on, the job's own booking is room enough: it need not be lifted.
-        duration = slot.job.duration
-        start = self._earliest(slot.size, duration, slot.start)
-        if start == slot.start:
-            return False
-        end = start + duration
-        self.change(start, min(end, slot.start), -slot.size)
-        self.change(max(end, slot.start), slot.end, slot.size)
-        slot.start, slot.end = start, end
-        return True
-
-    def cancel(self, slot: Slot) -> None:
-        self.change(slot.start, slot.end, slot.size)
-
-    def reinstate(self, slot: Slot) -> None:
-        self.change(slot.start, slot.end, -slot.size)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any, Protocol
 
-from queues.jobs import Job
+from queues.jobs import Job, Request
 from queues.resources import NOTHING, Resources
 
 
@@ -27,11 +28,15 @@ class Slot:
     """A planned start."""
 
     job: Job
+    request: Request
+    """What the job asked for when it was booked."""
     start: float
     end: float
     size: int
     hosts: tuple[str, ...] = ()
     needs: tuple[Resources, ...] = ()
+    latest: float = inf
+    """With slack, the start behind which it may not be pushed."""
 
 
 class Guard(Protocol):
@@ -67,8 +72,11 @@ class Timeline(Guard, Protocol):
     def book(self, job: Job) -> Slot | None:
         """Book the job's earliest slot, if it has one."""
 
-    def move_up(self, slot: Slot) -> bool:
-        """Move a slot to its earliest start. True if that is earlier than it was."""
+    def move_up(self, slots: Sequence[Slot]) -> bool:
+        """Move each slot in turn to its earliest start. True if any has moved."""
+
+    def redeem(self, slot: Slot) -> None:
+        """As `cancel`, for a job that starts at once."""
 
     def cancel(self, slot: Slot) -> None: ...
 
@@ -97,6 +105,9 @@ class Machine(Protocol):
 
     def possible(self, job: Job) -> bool:
         """Whether the job would fit on the nodes that take jobs, if none of ours ran."""
+
+    def has_room(self, job: Job, now: float) -> bool:
+        """False if no job of this shape can be placed, however short. Quicker than `place`."""
 
     def place(self, job: Job, now: float, guards: Guards) -> Placement | None: ...
 

@@ -95,7 +95,7 @@ class SharedNodes:
             self._resumable.add(host.name)
         else:
             self._resumable.discard(host.name)
-        if host.node is None and not host.stakes and not host.drained:
+        if host.node is None and not (host.stakes or host.drained or host.down):
             del self.hosts[host.name]
 
     def check(self, job: Job) -> None:
@@ -183,6 +183,9 @@ class SharedNodes:
             del self._outlooks[next(iter(self._outlooks))]
         outlook.catch_up(self.hosts, self.log)
         return outlook
+
+    def has_room(self, job: Job, now: float) -> bool:
+        return placing.has_room(self, job, self.demand(job), now)
 
     def place(self, job: Job, now: float, guards: Guards) -> Placement | None:
         return placing.place(self, job, self.demand(job), now, guards)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -82,13 +83,18 @@ class NodeTimeline:
                         fitting.append((host.name, need))
                         if len(fitting) == demand.count:
                             names, needs = zip(*fitting, strict=True)
-                            slot = Slot(job, start, start + length, job.size, names, needs)
+                            slot = Slot(
+                                job, job.request, start, start + length, job.size, names, needs
+                            )
                             self.reinstate(slot)
                             return slot
             start = sorted(ready)[demand.count - 1]
         return None
 
-    def move_up(self, slot: Slot) -> bool:
+    def move_up(self, slots: Sequence[Slot]) -> bool:
+        return sum(self._move_up(slot) for slot in slots if slot.start > self._now) > 0
+
+    def _move_up(self, slot: Slot) -> bool:
         self.cancel(slot)
         moved = self.book(slot.job)
         if moved is not None:
@@ -104,6 +110,8 @@ class NodeTimeline:
         for name in slot.hosts:
             del self._booked[name][slot.job.id]
             self._profiles.pop(name, None)
+
+    redeem = cancel
 
     def reinstate(self, slot: Slot) -> None:
         for name, need in zip(slot.hosts, slot.needs, strict=True):

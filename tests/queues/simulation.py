@@ -100,7 +100,7 @@ class Simulation:
                 self.history.setdefault(change.job.id, []).append(change.why)
 
     def _take(self, order):
-        """Resources are in use from the instruction that takes them to the report that frees them."""
+        """Resources are in use from the order that takes them to the report that frees them."""
         process = self.processes.get(order.job_id)
         if isinstance(order, Start):
             assert process is None or process.attempt < order.attempt, "an attempt started twice"

@@ -179,6 +179,17 @@ def test_orders(cluster, order, expected):
     assert started_order(sim, jobs.values()) == [jobs[name] for name in expected]
 
 
+def test_job_on_which_an_order_fails_is_not_half_submitted(cluster):
+    class ByLimit(Order):
+        def key(self, job, seniority, now):
+            return -job.request.time_limit
+
+    sim = cluster(order=ByLimit())
+    with pytest.raises(TypeError):
+        sim.submit()
+    assert not sim.scheduler.jobs
+
+
 def test_job_waits_for_its_begin_time_and_holds_nobody_back(cluster):
     sim = cluster()
     later = sim.submit(cpus=4, begin=2 * HOUR)

@@ -163,7 +163,7 @@ class Cluster(RuleBasedStateMachine):
         self.sim.check()
 
     def teardown(self):
-        """With every node back and nothing held, all jobs finish, after a bounded number of yields."""
+        """With every node back and nothing held, all jobs finish, and yield only so often."""
         if not hasattr(self, "sim"):
             return
         sim = self.sim

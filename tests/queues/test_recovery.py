@@ -6,6 +6,7 @@ from queues import (
     AddWindow,
     Drain,
     Job,
+    NodeLost,
     Policy,
     Request,
     Resume,
@@ -56,6 +57,14 @@ def test_drains_windows_and_usage_outlive_a_crash(cluster):
     before = sim.scheduler.nodes(), [window], sim.scheduler.standings(sim.now)
     sim.crash()
     assert (sim.scheduler.nodes(), sim.scheduler.windows(), sim.scheduler.standings(HOUR)) == before
+
+
+def test_job_is_requeued_if_its_node_was_lost_while_the_manager_was_down(cluster):
+    sim = cluster(nodes=2)
+    job = sim.submit()
+    sim.crash(["n2"])
+    sim.send(NodeLost("n1"))
+    assert (sim.jobs[job.id].hosts, sim.jobs[job.id].attempt) == (("n2",), 2)
 
 
 def test_stored_job_may_lack_keys_and_have_unknown_ones():
