@@ -7,7 +7,7 @@ from cli.display import local_time, note, print_table
 from cli.job_options import Fields
 from manager.units import format_duration, format_memory
 
-_HEADINGS = ("SHAPE", "STARTS", "AT THE LATEST", "FINISHES", "NOTE")
+_HEADINGS = ("SHAPE", "STARTS", "BY LIMITS", "FINISHES", "NOTE")
 
 
 def preview(client: Client, request: Fields) -> dict[str, Any]:

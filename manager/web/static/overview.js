@@ -31,8 +31,8 @@ const list = async (query) => (await get("/jobs", { limit: FETCHED, ...query }))
 const startOf = (job) => Date.parse(job.estimated_start) || Number.MAX_SAFE_INTEGER;
 
 async function withJobs(queue) {
-  const [placed, next] = await Promise.all([PLACED, WAITING].map((state) =>
-    list({ queue: queue.name, state, active: true })));
+  const some = (number, state) => number ? list({ queue: queue.name, state, active: true }) : [];
+  const [placed, next] = await Promise.all([some(queue.running + queue.suspended, PLACED), some(queue.waiting, WAITING)]);
   return { ...queue, placed, next: next.sort((a, b) => startOf(a) - startOf(b)) };
 }
 

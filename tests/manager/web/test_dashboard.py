@@ -4,14 +4,17 @@ import re
 import shutil
 import signal
 import subprocess
+from dataclasses import asdict
 from urllib.parse import urlsplit
 
 import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from roofline import rate
 from tests.harness import PATIENCE_S, RIDGE, need
 from tests.people import Site, password
+from tests.roofline.samples import MACHINE, loop, profile
 
 CONFIG = '[local]\ncpus = 2\nmemory = "2G"\n'
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
@@ -111,6 +114,18 @@ def test_a_personal_managers_link_logs_in_and_every_page_fits_a_phone(live, link
         page.goto(f"{link.partition('#')[0]}#/{address}")
         expect(page.locator(part).first).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") == 360, address
+
+
+def test_a_scored_job_shows_its_chart(live, link, page):
+    request = {"script": "sleep 600 # scored", "directory": str(live.work)}
+    live.post(
+        "/profiles", job=request, profile=asdict(rate(profile(loop(80, kind="fma")), MACHINE))
+    )
+    job = live.submit(hold=True, **request)
+    page.goto(link)
+    page.goto(f"{link.partition('#')[0]}#/jobs/{job}")
+    expect(page.locator("dl")).to_contain_text("excellent")
+    expect(page.locator("img.chart")).not_to_have_js_property("naturalWidth", 0)
 
 
 def test_the_port_of_a_personal_manager_takes_nobody_on_trust(link):
