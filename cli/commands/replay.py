@@ -19,7 +19,7 @@ from manager.replay.reservations import Reservation
 from manager.replay.runs import compare
 from manager.replay.schedule import write_schedule
 from manager.replay.site import Site, load_site
-from manager.replay.study import Variations, plan, read_traces, set_up
+from manager.replay.study import Variations, plan, set_up, synthetic
 from manager.replay.workload import ESTIMATES, Changes
 from manager.units import parse_duration
 from queues import BACKFILLS, ORDERS, QUEUES
@@ -86,7 +86,7 @@ def replay(
         float | None,
         option(WORKLOAD, "--inflate", "F", "Inflate run times by 1 to F times. Default: 4."),
     ] = None,
-    synthetic: Annotated[
+    made_up: Annotated[
         int | None,
         option(WORKLOAD, "--synthetic", "JOBS", "Make up so many.", min=1, max=_MOST_SYNTHETIC),
     ] = None,
@@ -142,6 +142,10 @@ def replay(
     _needs("--inject", inject, inject_nodes=inject_nodes, inject_time=inject_time)
     _needs("--scores", scores, curve=curve, head_start=head_start)
     _needs("--config", config, queue=queue)
+    if traces and made_up:
+        raise RidgeError("--synthetic takes the place of a trace. Give one or the other.")
+    if [*(traces or ()), inject, node_list, scores].count("-") > 1:
+        raise RidgeError("standard input can be read only once. Give the rest as files.")
     studies.check_outputs([jobs_out, report], [*(traces or ()), inject, config, node_list, scores])
     hardware = studies.hardware(nodes, cpus, memory, gpus, node_list)
     layout = Layout.parse(columns, date_format)
@@ -167,7 +171,8 @@ def replay(
     )
     site = load_site(config) if config else Site()
 
-    read = read_traces(traces or (), layout, hardware, synthetic, seed)
+    read = [read_trace(path, layout) for path in traces or ()]
+    read = read or [synthetic(made_up, seed, hardware, site)]
     injection = None
     if inject:
         longest = None if inject_time is None else parse_duration(inject_time)
@@ -182,6 +187,7 @@ def replay(
 
     runs = plan(subject, variations)
     results = compare_with_host(runs) if injection else compare(runs, bool(jobs_out or report))
+    gc.freeze()  # Python collects once more as it exits.
     if jobs_out:
         write_schedule(jobs_out, results)
     if report:

@@ -7,8 +7,6 @@ from itertools import product
 from manager.errors import RidgeError
 from manager.replay.injection import Injection, inject
 from manager.replay.machine import Machine, shape_jobs
-from manager.replay.readers import read_trace
-from manager.replay.readers.columns import Layout
 from manager.replay.reservations import Reservation, windows
 from manager.replay.runs import TOO_LARGE, Reward, Run
 from manager.replay.site import Site
@@ -68,18 +66,11 @@ class Variations:
     rewards: dict[str, Reward] = field(default_factory=dict)
 
 
-def read_traces(
-    paths: Sequence[str], layout: Layout, hardware: Hardware, synthetic: int | None, seed: int
-) -> list[Trace]:
-    if paths and synthetic:
-        raise RidgeError("--synthetic takes the place of a trace. Give one or the other.")
-    if list(paths).count("-") > 1:
-        raise RidgeError("standard input can be read only once. Give the other trace as a file.")
-    if not paths:
-        nodes = hardware.sizes[0] if hardware.sizes else DEFAULT_NODES
-        trace = synthetic_trace(synthetic or DEFAULT_JOBS, nodes * (hardware.cpus or 1), seed)
-        return [replace(trace, unit="cores") if hardware.cpus or hardware.node_list else trace]
-    return [read_trace(path, layout) for path in paths]
+def synthetic(count: int | None, seed: int, hardware: Hardware, site: Site) -> Trace:
+    """A made-up workload that suits the machine."""
+    if machine := _shared_nodes(hardware, site):
+        return replace(synthetic_trace(count or DEFAULT_JOBS, machine.size, seed), unit="cores")
+    return synthetic_trace(count or DEFAULT_JOBS, sum(hardware.sizes) or DEFAULT_NODES, seed)
 
 
 def set_up(
@@ -94,7 +85,7 @@ def set_up(
     _name_apart(everything)
     if len(hardware.sizes) > 1:
         _set_own_sizes(traces, hardware.sizes)
-    machine = _stated_machine(hardware) or (None if hardware.sizes else site.machine)
+    machine = _shared_nodes(hardware, site)
     if len(traces) > 1 and machine is None and len(hardware.sizes) != 1:
         _keep_to_own_machines(traces)
     workload = prepare(everything, changes, QUEUES if site.policy.tiers else ())
@@ -125,7 +116,7 @@ def _set_own_sizes(traces: Sequence[Trace], sizes: Sequence[int]) -> None:
         trace.size = size
 
 
-def _stated_machine(hardware: Hardware) -> Machine | None:
+def _shared_nodes(hardware: Hardware, site: Site) -> Machine | None:
     if hardware.node_list:
         if hardware.sizes or hardware.cpus:
             raise RidgeError("--machine describes the nodes. Leave out --nodes and --cpus.")
@@ -137,7 +128,7 @@ def _stated_machine(hardware: Hardware) -> Machine | None:
         return Machine.uniform(count, hardware.cpus, hardware.memory_mib, hardware.gpus)
     if hardware.cpus or hardware.memory_mib or hardware.gpus:
         raise RidgeError("to describe shared nodes, give both --nodes and --cpus.")
-    return None
+    return None if hardware.sizes else site.machine
 
 
 def _keep_to_own_machines(traces: Sequence[Trace]) -> None:

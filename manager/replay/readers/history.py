@@ -52,7 +52,7 @@ def _job(entry: Mapping[str, Any]) -> TraceJob | str:
         return "no submit time"
     tasks = entry.get("tasks")
     if tasks and tasks.get("kind") != "meta-queue":
-        return "an array, which counts by its tasks"
+        return "an array: its tasks count, if they are listed with --tasks"
     if entry.get("parent_id") is not None and entry.get("task_id") is None:
         return "a task inside a meta-queue, which counts as one job"
     if end is None:

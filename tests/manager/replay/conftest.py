@@ -23,6 +23,7 @@ def ridge(monkeypatch, capsys, tmp_path):
         return json.loads(out) if "--json" in words else out
 
     yield run
+    gc.unfreeze()
     gc.enable()
 
 
