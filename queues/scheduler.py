@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
@@ -150,11 +149,6 @@ class Scheduler:
         )
         recovery.hand_over(old, successor._state, now)
         return successor
-
-    def copy(self) -> Scheduler:
-        """A scheduler with the same future, which shares nothing with this one."""
-        twin: Scheduler = pickle.loads(pickle.dumps(self))
-        return twin
 
     def reason(self, job_id: int, now: float) -> str | None:
         """Why a job waits, is suspended or is being stopped. None for one that simply runs."""

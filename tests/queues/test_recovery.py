@@ -1,5 +1,7 @@
 """A scheduler that is rebuilt, copied or given a new policy goes on where it was."""
 
+import pickle
+
 import pytest
 
 from queues import (
@@ -77,7 +79,7 @@ def test_copy_has_the_same_future_and_leaves_the_original_alone(cluster, backfil
     sim = cluster(nodes=2, backfill=backfill)
     for number in range(30):
         sim.submit(queue=("normal", "longtime")[number % 2], cpus=1 + number % 4, time="5h")
-    original, twin = sim.scheduler, sim.scheduler.copy()
+    original, twin = sim.scheduler, pickle.loads(pickle.dumps(sim.scheduler))
     foreseen = twin.schedule(4 * HOUR)
     sim.check()
     already = len(sim.given)
