@@ -26,7 +26,7 @@ def allocate(client: Client, asked: Asked, **request: Any) -> int:
         job = client.submit(request)
     except RidgeError as error:
         raise asked.located(error) from None
-    warn(job["warnings"])
+    warn([] if "quiet" in asked else job["warnings"])
     if "immediate" in asked:
         path = job_path(job["id"], "wait")
         job = client.get(path, until="started", timeout_s=asked.get("immediate") or 1)

@@ -43,11 +43,13 @@ class Grammar:
     The first name of an entry is the one by which the option is known afterwards.
     """
 
-    def __init__(self, entries: str) -> None:
+    def __init__(self, entries: str, ours: str = "") -> None:
+        """`ours` must be spelt out, so that they make none of Slurm's abbreviations ambiguous."""
         self.takes: dict[str, str] = {}
+        self._ours = {entry.partition("=")[0] for entry in ours.split()}
         self._long: dict[str, str] = {}
         self._short: dict[str, str] = {}
-        for entry in entries.split():
+        for entry in f"{entries} {ours}".split():
             spellings, equals, optional = entry.partition("=")
             names = spellings.split("|")
             self.takes[names[0]] = equals + optional
@@ -92,7 +94,8 @@ class Grammar:
         return self._completed(Option(name, value if equals else None, place), rest)
 
     def _only_match(self, prefix: str, text: str, place: str) -> str:
-        matches = sorted({name for long, name in self._long.items() if long.startswith(prefix)})
+        begun = {name for long, name in self._long.items() if long.startswith(prefix)}
+        matches = sorted(begun - self._ours)
         if len(matches) == 1:
             return matches[0]
         if matches:

@@ -70,7 +70,7 @@ def _job(client: Client, job: dict[str, Any]) -> Lines:
         f"JobState={records.state(job)} Reason={records.reason(job)} "
         f"Dependency={label(job, 'dependency', '(null)')}",
         f"Requeue={int(request.get('requeue', True))} Restarts={job['restarts']} "
-        f"BatchFlag={int(not request.get('attach'))} ExitCode={records.exit_code(job)}",
+        f"BatchFlag={label(job, 'batch', '0')} ExitCode={records.exit_code(job)}",
         f"RunTime={format_clock(job['run_time_s'])} TimeLimit={format_clock(job['time_limit_s'])}",
         f"SubmitTime={format_moment(job['submitted_at'])}",
         f"StartTime={format_moment(start)} EndTime={end_time(job, 'Unknown')}",

@@ -35,6 +35,9 @@ _REASONS = (
     (r"behind job|is planned|delays nobody", "Priority"),
 )
 _END_REASONS = {"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit", "OUT_OF_MEMORY": "OutOfMemory"}
+# How the tasks of an array that have no job of their own are shown: as `12_[4-99]`, as a row
+# each, or not at all, with one row for the whole array in their place.
+RANGES, EACH_TASK, WHOLE = "ranges", "each task", "whole"
 _IDS_PER_REQUEST = 200  # so that the address stays short
 
 
@@ -114,10 +117,10 @@ def requested_memory(job: Job) -> str:
     return next((f"{mib // size}{unit}" for unit, size in units if mib and not mib % size), "0")
 
 
-def find(client: Client, refs: list[str], *, each_task: bool = False, **filters: Any) -> list[Job]:
+def find(client: Client, refs: list[str], *, arrays: str = RANGES, **filters: Any) -> list[Job]:
     """With `refs`, those jobs and no filter. Otherwise, all that pass the filters of the API."""
     if not refs:
-        return list(_rows(client.jobs(tasks=True, **filters), each_task))
+        return list(_rows(client.jobs(tasks=True, **filters), arrays))
     wanted = _read_refs(refs)
     ids, jobs = list(wanted), []
     for first in range(0, len(ids), _IDS_PER_REQUEST):
@@ -129,7 +132,7 @@ def find(client: Client, refs: list[str], *, each_task: bool = False, **filters:
     for job in {job["id"]: job for job in jobs}.values():
         tasks = wanted[job["id"]] if job["id"] in wanted else wanted.get(job["parent_id"], [])
         if _is_array(job):
-            found += _waiting_tasks(job, each_task, only=tasks)
+            found += _waiting_tasks(job, arrays, only=tasks)
         elif tasks is None or any((job["task_id"] or 0) in part for part in tasks):
             found.append(job)
     return found
@@ -159,16 +162,19 @@ def _is_array(job: Job) -> bool:
     return job["tasks"] is not None and job["tasks"]["kind"] != "meta-queue"
 
 
-def _rows(jobs: Iterable[Job], each_task: bool) -> Iterator[Job]:
+def _rows(jobs: Iterable[Job], arrays: str) -> Iterator[Job]:
     for job in jobs:
         if _is_array(job):
-            yield from _waiting_tasks(job, each_task)
+            yield from _waiting_tasks(job, arrays)
         else:
             yield job
 
 
-def _waiting_tasks(array: Job, each_task: bool, only: list[range] | None = None) -> Iterator[Job]:
+def _waiting_tasks(array: Job, arrays: str, only: list[range] | None = None) -> Iterator[Job]:
     """Rows for the tasks that have no job of their own: those that wait or were dropped."""
+    if arrays == WHOLE and only is None:
+        yield array
+        return
     tasks = array["tasks"]
     unborn: Job = array | {"parent_id": array["id"], "hosts": [], "run_time_s": 0, "used": None}
     unborn |= {"started_at": None, "exit_code": None}
@@ -179,7 +185,7 @@ def _waiting_tasks(array: Job, each_task: bool, only: list[range] | None = None)
         (tasks["unstarted"], unborn | {"state": "held" if array["state"] == "held" else "pending"}),
         (tasks["dropped"], unborn | {"state": "cancelled"}),
     ):
-        if only is None and not each_task:
+        if only is None and arrays == RANGES:
             suffix = "" if row["state"] == "cancelled" else throttle
             yield from [row | {"task_id": numbers + suffix}] if numbers else []
             continue

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 
 from cli.slurm import values
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 _FIELDS = {
     "array": "array", "begin": "begin", "constraint": "constraints", "exclude": "exclude_hosts",
     "job-name": "name", "nodelist": "hosts", "open-mode": "append", "reservation": "reservation",
-    "time": "time_limit_s",
+    "time": "time_limit_s", "image": "image",
 }  # fmt: skip
 _AS_LABELS = """
     account comment cpus-per-gpu cpus-per-task mem mem-per-cpu mem-per-gpu mincpus ntasks
@@ -61,11 +62,13 @@ class Asked:
         return self.options[name].refusal(message)
 
     def located(self, error: RidgeError) -> RidgeError:
-        """The manager's refusal, with the line that caused it if that is plain."""
+        """The manager's refusal in Slurm's words, with the line that caused it if that is plain."""
+        message = re.sub("--cpus ([0-9]+)", r"\1 cores on each node", str(error))
+        message = message.replace("--gpus ", "--gpus-per-node ").replace("--queue", "--partition")
         for word, name in _BLAMED.items():
             if word in str(error) and name in self:
-                return self.refusal(name, str(error))
-        return error
+                return self.refusal(name, message)
+        return RidgeError(message)
 
     def _take(self, option: Option) -> None:
         if option.name in REFUSED:
@@ -126,7 +129,7 @@ def _refuse_rivals(asked: Asked) -> None:
 
 
 def _switches(asked: Asked) -> dict[str, Any]:
-    fields: dict[str, Any] = {"hold": True} if "hold" in asked else {}
+    fields: dict[str, Any] = {name: True for name in ("hold", "checkpoint") if name in asked}
     if "requeue" in asked:
         fields["requeue"] = asked.get("requeue")
     if "exclusive" in asked or "core-spec" in asked:

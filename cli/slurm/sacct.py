@@ -135,11 +135,15 @@ def run(argv: list[str]) -> int:
     default = _BRIEF if "brief" in choices else _LONG if "long" in choices else _DEFAULT
     wanted = ",".join(choices.items("format")) or os.environ.get("SACCT_FORMAT", default)
     columns = read_columns(wanted, COLUMNS)
-    print_report(columns, _rows(Client(), choices), choices)
+    arrays = records.EACH_TASK if "array" in choices else records.RANGES
+    # In Slurm some task has its array's id, and Snakemake, which lists raw ids, waits for that one.
+    if {"JobID", "JobIDRaw"} & {column.heading for column in columns} == {"JobIDRaw"}:
+        arrays = records.WHOLE
+    print_report(columns, _rows(Client(), choices, arrays), choices)
     return 0
 
 
-def _rows(client: Client, choices: Choices) -> Iterator[Job]:
+def _rows(client: Client, choices: Choices, arrays: str) -> Iterator[Job]:
     refs = records.split_refs(o.text or "" for o in choices.options if o.name == "jobs")
     unit = (choices.text("units") or "").upper()
     if unit and unit not in _KIB_IN:
@@ -150,7 +154,7 @@ def _rows(client: Client, choices: Choices) -> Iterator[Job]:
         names = [me(client)]
     start, end = choices.text("starttime") or "today", choices.text("endtime")
     jobs = records.find(
-        client, refs, each_task="array" in choices, user=names, name=choices.items("name"),
+        client, refs, arrays=arrays, user=names, name=choices.items("name"),
         since=parse_moment(start, past=True).isoformat(),
         until=end and parse_moment(end, past=True).isoformat(),
     )  # fmt: skip
@@ -179,5 +183,6 @@ def _with_steps(jobs: list[Job], choices: Choices) -> Iterator[Job]:
     """Scripts look for what a job used in the row of its batch step."""
     for job in jobs:
         yield job
-        if job["started_at"] and "allocations" not in choices:
+        is_batch = records.label(job, "batch") and not job["tasks"]
+        if is_batch and job["started_at"] and "allocations" not in choices:
             yield job | {"step": ".batch"}

@@ -64,7 +64,9 @@ def _chosen(client: Client, choices: Choices) -> list[str]:
         whole = matching(list(client.jobs(active=True, user=names)), choices, names)
         return [str(job["id"]) for job in reversed(whole)]
     jobs = matching(
-        records.find(client, refs, each_task=True, active=True, user=names), choices, names
+        records.find(client, refs, arrays=records.EACH_TASK, active=True, user=names),
+        choices,
+        names,
     )
     live = [job for job in jobs if not job["ended_at"] and job["state"] != "cancelled"]
     return [

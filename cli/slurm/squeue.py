@@ -142,9 +142,8 @@ def _jobs(client: Client, choices: Choices) -> list[Job]:
     refs = records.split_refs(texts + choices.operands)
     age = {"active": True} if states <= _LIVE else {"since": _long_enough_ago()}
     names = users(client, choices)
-    jobs = records.find(
-        client, refs, each_task="array" in choices, user=names, name=choices.items("name"), **age
-    )
+    arrays = records.EACH_TASK if "array" in choices else records.RANGES
+    jobs = records.find(client, refs, arrays=arrays, user=names, name=choices.items("name"), **age)
     if len(refs) == 1 and not jobs:
         raise RidgeError(f"Invalid job id specified: there is no job {refs[0]}.")
     jobs = matching([job for job in jobs if state(job) in states], choices, names)

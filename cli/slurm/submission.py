@@ -46,6 +46,7 @@ def batch_fields(script: Script, asked: Asked) -> dict[str, Any]:
     for name in ("output", "error", "input"):
         if path := asked.get(name):
             fields[name] = os.devnull if path.lower() == "none" else path
+    fields["labels"][LABEL + "batch"] = "1"
     if os.path.isfile(script.source):
         fields["labels"][LABEL + "command"] = os.path.abspath(script.source)
     if asked.get("distribution"):

@@ -28,7 +28,7 @@ _FILES = "error|e= export= input|i= open-mode= output|o= propagate=? test-only"
 SBATCH = Grammar(f"""{_JOB} {_FILES}
     array|a= batch= export-file= get-user-env=? ignore-pbs kill-on-invalid-dep= no-requeue parsable
     requeue wait|W wait-all-nodes= wrap=
-""")
+""", ours="checkpoint image=")  # fmt: skip
 SRUN = Grammar(f"""{_JOB} {_FILES}
     accel-bind= bcast=? bcast-exclude= compress=? cpu-bind|cpu_bind= disable-status|X epilog= exact
     het-group= immediate|I=? interactive jobid= kill-on-bad-exit|K=? label|l mpi= msg-timeout=
@@ -66,7 +66,7 @@ REFUSED = {
     name: why
     for why, names in {
         "there are no burst buffers. Stage the data in the script.": "bb bbf",
-        "OCI bundles are not run. Use `ridge submit --image`.": "container",
+        "OCI bundles are not run. Give an --image to sbatch or to `ridge run`.": "container",
         "a job runs as the user who submits it. Submit it as that user.": "gid uid",
         "there are no heterogeneous jobs. Submit each part by itself.": "het-group",
         "every task runs in an allocation. Leave it out.": "no-allocate",

@@ -1,6 +1,5 @@
 """A notice as mail, over SMTP."""
 
-import re
 import smtplib
 import socket
 import ssl
@@ -12,7 +11,6 @@ from manager.notify.settings import MailSettings
 from manager.units import format_duration
 
 TIMEOUT_S = 30
-_MAILBOX = re.compile(r"[\w+'=-]+(\.[\w+'=-]+)*(@[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*)?", re.ASCII)
 _HEADLINES = {
     "start": "began",
     "end": "ended",
@@ -21,11 +19,6 @@ _HEADLINES = {
     "time_limit": "reached its time limit",
     "warning": "will be ended soon",
 }
-
-
-def is_mailbox(text: str) -> bool:
-    """Whether this is one plain address, or a user's name."""
-    return _MAILBOX.fullmatch(text) is not None
 
 
 def send_mail(settings: MailSettings, recipients: list[str], notice: Notice) -> None:

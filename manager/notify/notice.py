@@ -1,9 +1,11 @@
-"""Which entries of a job's history are worth a notice."""
+"""A notice: which entries of a job's history are worth one, and whom it can reach."""
 
+import re
 from dataclasses import dataclass
 
 from manager.views import ENDED_STATES, Job
 
+_MAILBOX = re.compile(r"[\w+'=-]+(\.[\w+'=-]+)*(@[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*)?", re.ASCII)
 _WAITING = ("pending", "held")
 _UNDER_WAY = ("running", "suspended", "stopping")
 
@@ -21,6 +23,11 @@ class Undelivered(Exception):
     def __init__(self, why: str, *, for_good: bool = False) -> None:
         super().__init__(why)
         self.for_good = for_good
+
+
+def is_mailbox(text: str) -> bool:
+    """Whether this is one plain address, or a user's name."""
+    return _MAILBOX.fullmatch(text) is not None
 
 
 def events_between(before: str | None, after: str) -> list[str]:

@@ -16,8 +16,8 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlmodel import col, select
 
 from manager.errors import Forbidden, RidgeError
-from manager.notify.mail import is_mailbox, send_mail
-from manager.notify.notice import Notice, Undelivered, events_between
+from manager.notify.notice import Notice, Undelivered, events_between, is_mailbox
+from manager.notify.settings import MailSettings
 from manager.service.extension import Extension, Submission
 from manager.spec import Notify
 from manager.store import rows
@@ -163,7 +163,7 @@ class Notifier(Extension):
         settings, deliveries = self.manager.settings.notify, []
         recipients = [name for name in _recipients(wish, job.user) if is_mailbox(name)]
         if recipients and settings.mail:
-            mail = partial(asyncio.to_thread, send_mail, settings.mail, recipients, notice)
+            mail = partial(self._mail, settings.mail, recipients, notice)
             deliveries.append(self._persist("mail", job.id, mail))
         if wish.webhook and self._allows(wish.webhook):  # the list may have changed since
             post = partial(self._post, wish.webhook, notice)
@@ -185,7 +185,12 @@ class Notifier(Extension):
                 await asyncio.sleep(pause)
         return None
 
-    # httpx is slow to import, and most sites have no webhooks.
+    # smtplib and httpx are slow to import, and many managers need neither.
+
+    async def _mail(self, settings: MailSettings, recipients: list[str], notice: Notice) -> None:
+        from manager.notify.mail import send_mail
+
+        await asyncio.to_thread(send_mail, settings, recipients, notice)
 
     def _allows(self, address: str) -> bool:
         from manager.notify.webhook import is_allowed

@@ -66,6 +66,8 @@ def test_an_arrays_tasks_have_their_numbers_and_files_and_can_submit(site):
     found = variables(site.read(f"logs/scan-{job_id}_04").splitlines())
     names = ["JOB_ID", "TASK_ID", "TASK_MIN", "TASK_MAX", "TASK_STEP", "TASK_COUNT"]
     assert [int(found[f"SLURM_ARRAY_{name}"]) for name in names] == [job_id, 4, 1, 4, 3, 2]
+    raw = site.output("sacct", "-nXP", "--format=JobIdRaw,State", "--name", "scan").split()
+    assert f"{job_id}|COMPLETED" in raw  # which Snakemake takes for the state of each task
     assert "SLURM_JOB_NAME=wrap" in site.read("inner-4")
     assert "SLURM_ARRAY" not in site.read("inner-4")
 

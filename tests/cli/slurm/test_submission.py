@@ -45,6 +45,8 @@ def read(*directives):
         ("--signal=B:USR1@30", "signal_to", "command"),
         ("--signal=SIGUSR2", "signal_to", "steps"),
         ("--open-mode=append", "append", True),
+        ("--signal=USR1 --checkpoint", "checkpoint", True),
+        ("--ch=/opt", "directory", "/opt"),
         ("-D /srv/../opt", "directory", "/opt"),
         ("-d afterok:4:5_1?afternotok:6", "after_any", True),
         ("-d aftercorr:4,singleton", "after", [{"job": "4", "when": "task"}]),

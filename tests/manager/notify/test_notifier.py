@@ -3,7 +3,6 @@
 import email
 import email.policy
 import json
-import socket
 import threading
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,6 +12,7 @@ from aiosmtpd.controller import Controller
 
 from manager.notify.webhook import is_allowed
 from tests.harness import PATIENCE_S, LiveManager, eventually
+from tests.people import free_port
 from tests.slurm_site import SlurmSite
 
 
@@ -49,10 +49,8 @@ class Portal(BaseHTTPRequestHandler):
 
 @pytest.fixture(scope="module")
 def smtp():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     server = Controller(
-        Inbox(), "127.0.0.1", port, ready_timeout=PATIENCE_S, server_hostname="mail"
+        Inbox(), "127.0.0.1", free_port(), ready_timeout=PATIENCE_S, server_hostname="mail"
     )
     server.start()
     yield server
@@ -72,6 +70,7 @@ def portal():
 def manager(tmp_path_factory, smtp, portal):
     config = f"""
     backend = "simulated"
+    simulated.run_time = "10ms"
     [notify]
     webhooks = ["{portal.url}/hooks"]
     retry_after = ["1h"]
