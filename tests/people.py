@@ -106,7 +106,8 @@ def _entries(homes):
         )
     for name, (gid, members) in (GROUPS | {n: (uid, []) for n, uid in UIDS.items()}).items():
         listed = "".join(f"memberUid: {member}\n" for member in members)
-        yield f"dn: cn={name},{BASE}\nobjectClass: posixGroup\ncn: {name}\ngidNumber: {gid}\n{listed}"
+        head = f"dn: cn={name},{BASE}\nobjectClass: posixGroup\n"
+        yield f"{head}cn: {name}\ngidNumber: {gid}\n{listed}"
 
 
 class Person(LiveManager):

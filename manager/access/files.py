@@ -37,9 +37,13 @@ find . -mindepth 1 -maxdepth 1 -exec stat -c '%f %s %Y %n/' {} +
 """
 
 
+Kind = Literal["file", "folder", "other"]
+_KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder"}
+
+
 class Entry(View):
     name: str
-    kind: Literal["file", "folder", "other"]
+    kind: Kind
     size: int
     modified_at: datetime
 
@@ -79,8 +83,7 @@ class UserFiles:
         found = []
         for facts, name in re.findall(r"([^/]*) \./([^/]*)/\n", listing):
             mode, size, modified = facts.split()
-            kinds = {stat.S_IFREG: "file", stat.S_IFDIR: "folder"}
-            kind = kinds.get(stat.S_IFMT(int(mode, 16)), "other")
+            kind = _KINDS.get(stat.S_IFMT(int(mode, 16)), "other")
             at = datetime.fromtimestamp(min(max(int(modified), 0), 2**33), UTC)
             found.append(Entry(name=name, kind=kind, size=size, modified_at=at))
         return sorted(found, key=lambda entry: entry.name)

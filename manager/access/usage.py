@@ -60,7 +60,7 @@ def live_stints(manager: Manager) -> list[Stint]:
 
 
 def stored_stints(store: Store, since: float, ended_by: float, user: str | None) -> Iterator[Stint]:
-    """`ended_by` is when the live ones were taken: one that has ended since must not count twice."""
+    """`ended_by` is when the live ones were taken, so that none counts twice."""
     columns = [getattr(AttemptRow, name) for name in Stint._fields]
     query = select(*columns).where(col(AttemptRow.ended_at).between(since, ended_by))
     if user is not None:

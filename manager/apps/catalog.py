@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from typing import Any
 
 from sqlmodel import col, delete, select
 
@@ -76,7 +77,7 @@ class Catalog:
         app.builds.append(build)
         self.builds[build.id] = build
 
-    async def update(self, row: AppRow | BuildRow, **changes: object) -> None:
+    async def update(self, row: AppRow | BuildRow, **changes: Any) -> None:
         await save(self._store, type(row)(**row.model_dump() | changes))
         row.sqlmodel_update(changes)
 

@@ -15,7 +15,7 @@ groups.climate = { cpus = 3 }
 
 @pytest.fixture(scope="package")
 def running_site():
-    with Site(CONFIG, 'account_cache = "0s"', {"MANAGERS_OWN": "do not hand this on"}) as site:
+    with Site(CONFIG, 'account_cache = "1s"', {"MANAGERS_OWN": "do not hand this on"}) as site:
         yield site
 
 

@@ -1,5 +1,8 @@
+import asyncio
+
 import pytest
 
+from manager.access.directory import Accounts
 from manager.access.ldap import LdapDirectory
 from manager.access.settings import LdapSettings
 from manager.errors import RidgeError, Unavailable
@@ -54,6 +57,15 @@ def test_the_manager_may_search_under_an_account_of_its_own(slapd, tmp_path):
     file.write_text("wrong")
     with pytest.raises(Unavailable, match="refused the manager"):
         directory(slapd, **account).find("bob")
+
+
+def test_an_outage_shuts_out_only_those_who_were_not_known_before(slapd):
+    accounts = Accounts(directory(slapd), cache_s=0)
+    alice = asyncio.run(accounts.find("alice"))
+    with slapd.down():
+        assert asyncio.run(accounts.find("alice")) == alice
+        with pytest.raises(Unavailable, match=f"LDAP server {slapd.url}"):
+            asyncio.run(accounts.find("bob"))
 
 
 def test_a_wrong_base_is_not_taken_for_an_unknown_user(slapd):

@@ -91,7 +91,7 @@ def test_a_token_does_not_pass_to_the_next_holder_of_a_name(site):
     erin = site.log_in("erin")
     change = "changetype: modify\nreplace: uidNumber\nuidNumber: 61777\n"
     site.slapd.change(f"dn: uid=erin,{BASE}\n{change}")
-    assert "no longer a user" in erin.api.get("/me").json()["detail"]
+    eventually(lambda: "no longer a user" in erin.api.get("/me").text)
 
 
 def test_a_portal_acts_only_for_its_groups_and_with_their_rights(site):

@@ -52,6 +52,11 @@ def test_no_field_and_no_shape_of_job_gets_past_a_template(site, put):
                 assert "allows" in person.refusal(403, template=template, **request), request
 
 
+def test_the_profilers_memory_counts_against_a_template(site, put):
+    put("default", **SMALL)
+    assert "at most 512M" in site.alice.refusal(403, profile=True)
+
+
 def test_no_edit_and_no_move_gets_past_a_template(site, put):
     put("small", **SMALL, users=["alice"])
     edits = [{"cpus": 3}, {"memory_mib": 513}, {"gpus": 1}, {"gpu_model": "a100"}, {"nodes": 2}]

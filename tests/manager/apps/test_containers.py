@@ -1,4 +1,4 @@
-"""Root applications, on a real Docker engine and registry, and on real Kubernetes."""
+"""Applications in containers: on a real Docker engine and registry, and on real Kubernetes."""
 
 import contextlib
 import json
@@ -7,7 +7,7 @@ import shutil
 import docker
 import pytest
 
-from tests.cluster import ADDRESS, BUSYBOX, DOCKER_HOST, REGISTRY, Cluster, toml_table
+from tests.cluster import ADDRESS, BASE_IMAGE, BUSYBOX, DOCKER_HOST, REGISTRY, Cluster, toml_table
 from tests.harness import ROOT, eventually, need
 from tests.people import UIDS, Site
 
@@ -41,6 +41,12 @@ def site_on(backend):
 def on_docker():
     with site_on("docker") as (site, _):
         yield site
+
+
+@pytest.fixture(scope="module")
+def on_kubernetes():
+    with site_on("kubernetes") as both:
+        yield both
 
 
 @pytest.fixture
@@ -82,24 +88,45 @@ def test_the_example_runs_on_docker_and_a_second_build_is_a_cache_hit(on_docker)
         assert "--app" in on_docker.bob.refusal(403, image=name)
 
 
-def test_the_example_runs_on_kubernetes_in_several_pods_that_have_no_privilege():
-    with site_on("kubernetes") as (site, cluster):
-        image = run_the_example(site.alice)["image"]
-        site.alice.build(root("gauge"), {"gauge.sh": "", "setup.sh": ""})
-        job = site.alice.submit("sleep 600", app="gauge", nodes=2)
-        site.alice.until(job, "running")
-        specs = [pod["spec"] for pod in cluster.pods(job)]
-        assert len(specs) == 2
-        for spec in specs:
-            (container,) = spec["containers"]
-            assert container["image"].startswith(image.partition("sha256:")[0])
-            assert not container["securityContext"].get("privileged")
-            assert container["securityContext"]["allowPrivilegeEscalation"] is False
-            assert spec["automountServiceAccountToken"] is False
-            paths = {
-                volume["hostPath"]["path"] for volume in spec["volumes"] if "hostPath" in volume
-            }
-            assert paths == {str(site.homes)}
+def test_the_example_runs_on_kubernetes_in_several_pods_that_have_no_privilege(on_kubernetes):
+    site, cluster = on_kubernetes
+    image = run_the_example(site.alice)["image"]
+    site.alice.build(root("gauge"), {"gauge.sh": "", "setup.sh": ""})
+    job = site.alice.submit("sleep 600", app="gauge", nodes=2)
+    site.alice.until(job, "running")
+    specs = [pod["spec"] for pod in cluster.pods(job)]
+    assert len(specs) == 2
+    for spec in specs:
+        (container,) = spec["containers"]
+        assert container["image"].startswith(image.partition("sha256:")[0])
+        assert not container["securityContext"].get("privileged")
+        assert container["securityContext"]["allowPrivilegeEscalation"] is False
+        assert spec["automountServiceAccountToken"] is False
+        paths = {volume["hostPath"]["path"] for volume in spec["volumes"] if "hostPath" in volume}
+        assert paths == {str(site.homes)}
+    site.manager.clear()
+
+
+def test_a_simple_application_is_built_with_modules_and_mpi_and_runs_on_two_nodes(on_kubernetes):
+    bob = on_kubernetes[0].bob
+    bob.api.put("/files?path=modules/solver", content="#%Module\nsetenv SOLVER 7\n")
+    environment = {"MODULEPATH": f"{bob.work}/modules"}
+    manifest = f"""
+        name = "ranks"
+        kind = "simple"
+        modules = "solver"
+        build = "mpicc -DSOLVER=$SOLVER -o ranks ranks.c"
+        run = "mpirun ranks"
+        job = {{ nodes = 2, image = "{BASE_IMAGE}" }}
+    """
+    source = """#include <mpi.h>
+        #include <stdio.h>
+        int main() {
+            int size; MPI_Init(0, 0); MPI_Comm_size(MPI_COMM_WORLD, &size);
+            printf("%d of %d\\n", SOLVER, size); return MPI_Finalize();
+        }"""
+    assert bob.build(manifest, {"ranks.c": source}, environment=environment)["error"] is None
+    assert bob.result(app="ranks", environment=environment).count("7 of 2\n") == 2
 
 
 def test_a_container_is_root_only_by_template_and_even_then_has_no_way_out(on_docker, engine):
@@ -117,7 +144,8 @@ def test_a_container_is_root_only_by_template_and_even_then_has_no_way_out(on_do
         container.attrs["HostConfig"]["Privileged"] or container.attrs["HostConfig"]["CapAdd"]
     )
     writable = {mount["Source"] for mount in container.attrs["Mounts"] if mount["RW"]}
-    assert writable == {str(on_docker.homes)}
+    # Beside shared storage there is only the file in which the job reports what it used.
+    assert {path for path in writable if not path.endswith("/report")} == {str(on_docker.homes)}
     assert "docker.sock" not in json.dumps(container.attrs["Mounts"])
     on_docker.manager.clear()
 
@@ -150,14 +178,24 @@ def test_a_registry_that_is_down_is_named_while_jobs_go_on(on_docker, engine):
     answer = bob.upload(root("lost").replace("debian", "lost"), {"setup.sh": ""})
     assert (answer.status_code, f"registry {NO_REGISTRY}" in answer.text) == (503, True)
 
-    # The manager that takes over this build has nowhere to push it.
-    build = bob.upload(root("unpushed"), {"setup.sh": "sleep 3"}).json()
-    eventually(lambda: "sleep 3" in bob.output(build["job_id"]))
-    manager.kill()
     config = manager.home / "config.toml"
-    config.write_text(config.read_text().replace(f"{REGISTRY}/test", NO_REGISTRY))
-    manager.start()
-    assert bob.until(build["job_id"])["state"] == "failed"
-    assert f"registry {NO_REGISTRY} failed" in bob.output(build["job_id"])
+    working = config.read_text()
+    config.write_text(working.replace(f"{REGISTRY}/test", NO_REGISTRY))
+    manager.post("/reload")
+    build = bob.build(root("unpushed"), {"setup.sh": ""})
+    config.write_text(working)
+    manager.post("/reload")
+    assert f"registry {NO_REGISTRY} failed" in build["error"]
     assert leftovers(engine, build) == []
     assert bob.job(job)["state"] == "running"
+    manager.clear()
+
+
+def test_the_next_manager_finishes_a_build_that_was_cut_off(on_docker):
+    bob = on_docker.bob
+    build = bob.upload(root("resumed"), {"setup.sh": "sleep 2; echo done >/made"}).json()
+    eventually(lambda: "sleep 2" in bob.output(build["job_id"]))
+    on_docker.manager.kill()
+    on_docker.manager.start()
+    assert bob.until(build["job_id"])["state"] == "completed"
+    assert bob.result(app="resumed", command=["cat", "/made"]) == "done\n"
