@@ -62,6 +62,8 @@ class Countdown:
             self._fire(signal.SIGKILL)
 
     def cancel(self) -> None:
+        """Let go of the job too, so that its memory need not wait for the garbage collector."""
+        self._send = lambda *_: None
         for timer in self._timers:
             timer.cancel()
         self._timers.clear()
