@@ -57,9 +57,10 @@ def test_a_submission_whose_answer_is_lost_is_sent_again_with_the_same_key(scrip
 
 
 def test_another_order_is_not_sent_again(scripted):
-    client, _ = scripted(HANG_UP, answer({}))
+    client, _ = scripted(HANG_UP, answer("the second answer"))
     with pytest.raises(Disconnected):
         client.post("/jobs/1/signal", {"signal": "USR1"})
+    assert client.get("/status") == "the second answer"
 
 
 def test_a_listing_follows_its_pages(scripted):
