@@ -46,6 +46,10 @@ class Estimates:
     likely: "array[float]" = field(default_factory=lambda: array("d"))
     by_limits: "array[float]" = field(default_factory=lambda: array("d"))
 
+    def place(self, job_id: int) -> int | None:
+        place = bisect_left(self.ids, job_id)
+        return place if place < len(self.ids) and self.ids[place] == job_id else None
+
 
 def estimate_all(outlook: Outlook) -> Estimates:
     ids = outlook.waiting()
@@ -117,10 +121,15 @@ class Foresight(Extension):
             self._last_ended = job.id
             self._predictor.record(job.user, job.time_limit_s, job.nodes * job.cpus, job.run_time_s)
 
+    def likely_start(self, job_id: int) -> float | None:
+        """In Unix time, which may have passed."""
+        place = self._estimates.place(job_id)
+        start = math.inf if place is None else self._estimates.likely[place]
+        return start if start < math.inf else None
+
     def annotate(self, job: Job) -> None:
         known = self._estimates
-        place = bisect_left(known.ids, job.id)
-        if job.state == "pending" and place < len(known.ids) and known.ids[place] == job.id:
+        if job.state == "pending" and (place := known.place(job.id)) is not None:
             now = self.manager.now()
             job.estimated_start = moment(max(now, known.likely[place]))
             job.estimated_start_by_limits = moment(max(now, known.by_limits[place]))
