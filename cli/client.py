@@ -73,10 +73,13 @@ class Client:
 
     def jobs(self, **filters: Any) -> Iterator[dict[str, Any]]:
         """Every job that passes the filters of `GET /jobs`, page after page."""
+        for page in self.pages("/jobs", **filters):
+            yield from page["jobs"]
+
+    def pages(self, path: str, /, **filters: Any) -> Iterator[dict[str, Any]]:
         params = {"limit": PAGE_SIZE} | filters
         while True:
-            page = self.get("/jobs", **params)
-            yield from page["jobs"]
+            yield (page := self.get(path, **params))
             if page["next"] is None:
                 return
             params["after"] = page["next"]

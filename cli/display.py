@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+import time
 from collections.abc import Iterable, Sequence
 
 NOTHING = "-"
@@ -52,25 +53,34 @@ def table(
 ) -> list[str]:
     """A heading that starts with `>` aligns right. A column called STATE is coloured."""
     names = [heading.removeprefix(">") for heading in headings]
-    cells = [[plain(name) for name in names], *([plain(value) for value in row] for row in rows)]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    room = columns - sum(widths[:-1]) - len(_GAP) * len(widths) if columns else widths[-1]
-    coloured = _uses_colour()
-    lines = []
-    for *row, last in cells:
-        parts = []
-        if columns and len(last) > room:
-            if room >= _NARROWEST_LAST_COLUMN:
-                last = shortened(last, room)
-            else:
-                last = f"\n{_INDENT}{shortened(last, columns - len(_INDENT))}"
-        for heading, width, cell in zip(headings, widths, [*row, last], strict=True):
-            padding = " " * (width - _width(cell))
-            if coloured and heading == "STATE" and cell in _STATE_COLOURS:
-                cell = _paint(cell, _STATE_COLOURS[cell])
-            parts.append(padding + cell if heading.startswith(">") else cell + padding)
-        lines.append(_GAP.join(parts).rstrip())
+    *first, last = zip(names, *rows, strict=True)
+    padded = [_padded(heading, cells) for heading, cells in zip(headings, first, strict=False)]
+    if columns:
+        room = columns - sum(_width(cells[0]) + len(_GAP) for cells in padded) - len(_GAP)
+        ends = [_cut(plain(value), room, columns) for value in last]
+    else:
+        ends = _padded(headings[-1], last)
+    lines = [_GAP.join(cells).rstrip() for cells in zip(*padded, ends, strict=True)]
     return [bold(lines[0]), *lines[1:]]
+
+
+def _padded(heading: str, values: Sequence[object]) -> list[str]:
+    """A column at one width. A long table repeats itself, so each text is worked on once."""
+    cells = [value if type(value) is str else plain(value) for value in values]
+    texts = {cell: plain(cell) for cell in cells}
+    width = max(map(_width, texts.values()))
+    right, coloured = heading.startswith(">"), heading == "STATE" and _uses_colour()
+    for cell, text in texts.items():
+        padding = " " * (width - _width(text))
+        text = _paint(text, _STATE_COLOURS[text]) if coloured and text in _STATE_COLOURS else text
+        texts[cell] = padding + text if right else text + padding
+    return list(map(texts.__getitem__, cells))
+
+
+def _cut(text: str, room: int, columns: int) -> str:
+    if len(text) <= room or room >= _NARROWEST_LAST_COLUMN:
+        return shortened(text, room)
+    return f"\n{_INDENT}{shortened(text, columns - len(_INDENT))}"
 
 
 def shortened(text: str, length: int) -> str:
@@ -95,13 +105,18 @@ def warn(message: str) -> None:
 
 
 def local_time(moment: str | None) -> str | None:
-    """An ISO 8601 time in the user's zone, without the date if that is today."""
-    from datetime import date, datetime
+    """`clock_time`, for a time in ISO 8601."""
+    from datetime import datetime
 
-    if moment is None:
-        return None
-    local = datetime.fromisoformat(moment).astimezone()
-    return local.strftime("%H:%M:%S" if local.date() == date.today() else "%Y-%m-%d %H:%M")
+    return None if moment is None else clock_time(datetime.fromisoformat(moment).timestamp())
+
+
+def clock_time(seconds: float) -> str:
+    """A Unix time in the user's zone, without the date if that is today."""
+    local = time.localtime(seconds)
+    return time.strftime(
+        "%H:%M:%S" if local[:3] == time.localtime()[:3] else "%Y-%m-%d %H:%M", local
+    )
 
 
 def bold(text: str) -> str:

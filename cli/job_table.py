@@ -1,9 +1,10 @@
 """Jobs and queues as rows of a table."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from cli.display import local_time, print_table, shortened
+from cli.display import clock_time, local_time, print_table, shortened
 from manager.units import format_duration, format_memory
 
 Job = dict[str, Any]
@@ -15,6 +16,19 @@ _LONGEST_NAME = 28
 
 def print_jobs(jobs: Iterable[Job]) -> None:
     print_table(HEADINGS, map(job_row, jobs))
+
+
+def page_rows(page: dict[str, Any]) -> Iterator[Sequence[object]]:
+    """The rows of a page of `/job-table`, in which one job stands for those that are alike."""
+    models = [(job["id"], job_row(job), job["reason"]) for job in page["jobs"]]
+    now = time.time()
+    for job_id, name, start, place in page["rows"]:
+        model_id, row, reason = models[place]
+        if job_id == model_id:
+            yield row
+        else:
+            when = None if start is None or row[4] != "pending" else clock_time(max(start, now))
+            yield job_id, shortened(name, _LONGEST_NAME), *row[2:-1], _expected(when, reason)
 
 
 def job_row(job: Job) -> list[object]:
@@ -56,10 +70,12 @@ def _where_or_why(job: Job) -> str | None:
         return f"tasks: {task_counts(job)}"
     if job["state"] == "running":
         return ",".join(job["hosts"])
-    reason: str | None = job["reason"]
-    if job["estimated_start"] and job["state"] == "pending":
-        return f"Starts about {local_time(job['estimated_start'])}. {reason or ''}"
-    return reason
+    when = local_time(job["estimated_start"]) if job["state"] == "pending" else None
+    return _expected(when, job["reason"])
+
+
+def _expected(start: str | None, reason: str | None) -> str | None:
+    return f"Starts about {start}. {reason or ''}" if start else reason
 
 
 def queue_row(queue: dict[str, Any]) -> list[object]:

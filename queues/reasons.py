@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from math import inf
 
 from queues import wording
@@ -34,6 +35,27 @@ def reason(cycle: Cycle, job: Job, now: float) -> str | None:
     if state.nodes is not None and (missing := _nodes_missing(state.nodes, job, now)):
         return missing
     return _in_line(cycle, job, now) + _promotion(state, job, now)
+
+
+def likeness(cycle: Cycle, job: Job) -> Hashable | None:
+    """Waiting jobs with an equal likeness have the same reason. None if the job's is its own."""
+    server = cycle.servers[job.queue]
+    if job.run or job.claim or job is server.head or (server.head is None and not job.holds):
+        return None
+    if isinstance(server, Conservative) and job in server.slots:
+        return None
+    holds = tuple(job.holds.items()) if job.holds else None
+    promotion = job.queue == LONGTIME and job.waiting_since // 1
+    return (
+        id(job.request),
+        job.user,
+        job.group,
+        job.queue,
+        job.promoted,
+        job.begin,
+        holds,
+        promotion,
+    )
 
 
 def _started(state: State, job: Job, run: Run, now: float) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from copy import copy
 from itertools import chain, islice
 from math import inf
@@ -154,6 +154,11 @@ class Scheduler:
         """Why a job waits, is suspended or is being stopped. None for one that simply runs."""
         job = self.jobs.get(job_id)
         return None if job is None else reasons.reason(self._cycle, job, now)
+
+    def likeness(self, job_id: int) -> Hashable | None:
+        """Waiting jobs with an equal likeness ask for the same, and wait for the same reason."""
+        job = self.jobs.get(job_id)
+        return None if job is None else reasons.likeness(self._cycle, job)
 
     def ahead(self, job_id: int, limit: int = 10) -> tuple[int, list[Job]]:
         """How many waiting jobs stand before this one, and the first of them."""

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from cli.client import PAGE_SIZE, Client
-from cli.display import note, print_json
-from cli.job_table import print_jobs
+from cli.display import note, print_json, print_table
+from cli.job_table import HEADINGS, page_rows
 from cli.parameters import Json, complete_queue
 from cli.values import split_commas
 
@@ -60,14 +60,13 @@ def jobs(
         "name": name,
         "tasks": tasks,
     }
-    if last:
-        newest = client.jobs(**filters, newest_first=True, limit=min(last, PAGE_SIZE))
-        found = iter(list(islice(newest, last))[::-1])
-    else:
-        found = client.jobs(**filters)
+    paging = {"newest_first": True, "limit": min(last, PAGE_SIZE)} if last else {}
+    pages = client.pages("/jobs" if as_json else "/job-table", **filters, **paging)
+    found = chain.from_iterable(page["jobs"] if as_json else page_rows(page) for page in pages)
+    listed = list(islice(found, last))[:: -1 if last else 1]
     if as_json:
-        print_json(list(found))
-    elif first := next(found, None):
-        print_jobs(chain([first], found))
+        print_json(listed)
+    elif listed:
+        print_table(HEADINGS, listed)
     else:
         note("No jobs." if everything or state else "No jobs wait or run. --all lists ended ones.")

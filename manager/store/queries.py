@@ -48,7 +48,7 @@ def _seconds(moment: datetime) -> float:
 def job_page(wanted: JobFilter) -> Query:
     """One more than the page holds, which tells whether there is another."""
     job_id, ended_at = col(JobRow.id), col(JobRow.ended_at)
-    query = select(col(JobRow.summary))
+    query = select(job_id, col(JobRow.name), col(JobRow.summary))
     for name in ("id", "state", "queue", "user", "name"):
         if values := getattr(wanted, name):
             query = query.where(getattr(JobRow, name).in_(values))

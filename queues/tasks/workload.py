@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from queues import events
 from queues.errors import Refused
@@ -164,6 +164,11 @@ class Workload(Reactions):
         """The instructions that the backend has not yet confirmed."""
         inner = [i for m in self.metas.values() for i in m.placed(m.scheduler.outstanding())]
         return inner + self.scheduler.outstanding()
+
+    def likeness(self, job_id: int) -> Hashable | None:
+        if job_id in self.kin or job_id in self.metas or job_id in self.dependencies.clauses:
+            return None
+        return self.scheduler.likeness(job_id)
 
     def reason(self, job_id: int, now: float) -> str | None:
         job, meta = self.find(job_id), self.inside.get(job_id)

@@ -1,12 +1,17 @@
 """Submitting jobs, and looking at them."""
 
 import asyncio
-from typing import Annotated, Literal
+from collections.abc import Hashable, Sequence
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Header, Query
+from fastapi import APIRouter, Header, Query, Response
+from pydantic_core import to_json
 
 from manager import views
+from manager.account import Caller
 from manager.api.context import OwnJob, Ref, Service, VisibleJob, Who
+from manager.foresee.service import Foresight
+from manager.service.manager import Manager
 from manager.spec import JobRequest, Name
 from manager.store import queries
 from manager.store.queries import JobFilter
@@ -29,23 +34,59 @@ async def submit_job(
     return await manager.submit(request, caller)
 
 
+async def _page(manager: Manager, wanted: JobFilter) -> tuple[Sequence[Any], int | None]:
+    """Each job's id, name and summary, and where the next page begins."""
+
+    def read() -> Sequence[Any]:
+        with manager.store.engine.connect() as connection:
+            return connection.execute(queries.job_page(wanted)).all()
+
+    rows = await asyncio.to_thread(read)
+    return rows[: wanted.limit], rows[wanted.limit - 1].id if len(rows) > wanted.limit else None
+
+
+async def _add(jobs: list[views.Job], summary: str, manager: Manager, caller: Caller) -> None:
+    jobs.append(manager.shown(views.Job.model_validate_json(summary)).as_seen_by(caller))
+    if len(jobs) % JOBS_PER_BREATH == 0:
+        await asyncio.sleep(0)
+
+
 @router.get("/jobs")
 async def list_jobs(
     wanted: Annotated[JobFilter, Query()], manager: Service, caller: Who
 ) -> views.JobPage:
     """In order of id."""
-
-    def read() -> list[str]:
-        with manager.store.engine.connect() as connection:
-            return list(connection.scalars(queries.job_page(wanted)))
-
-    summaries = await asyncio.to_thread(read)
+    rows, following = await _page(manager, wanted)
     jobs: list[views.Job] = []
-    for summary in summaries[: wanted.limit]:
-        jobs.append(manager.shown(views.Job.model_validate_json(summary)).as_seen_by(caller))
-        if len(jobs) % JOBS_PER_BREATH == 0:
-            await asyncio.sleep(0)
-    return views.JobPage(jobs=jobs, next=jobs[-1].id if len(summaries) > len(jobs) else None)
+    for _, _, summary in rows:
+        await _add(jobs, summary, manager, caller)
+    return views.JobPage(jobs=jobs, next=following)
+
+
+@router.get("/job-table", include_in_schema=False)
+async def tabulate_jobs(
+    wanted: Annotated[JobFilter, Query()], manager: Service, caller: Who
+) -> Response:
+    """The same page for `ridge jobs`, at a tenth of the cost when the queue is deep.
+
+    Of waiting jobs that are alike, only the first is told in full. Each row is a job's id, its
+    name, its estimated start in Unix time, and the place in `jobs` of the one that stands for it.
+    """
+    rows, following = await _page(manager, wanted)
+    likeness, estimate = (
+        manager.records.workload.likeness,
+        manager.extension(Foresight).likely_start,
+    )
+    jobs: list[views.Job] = []
+    places: dict[Hashable, int] = {}
+    table = []
+    for job_id, name, summary in rows:
+        place = places.setdefault(likeness(job_id) or job_id, len(jobs))
+        if place == len(jobs):
+            await _add(jobs, summary, manager, caller)
+        table.append((job_id, name, estimate(job_id), place))
+    page = to_json({"rows": table, "jobs": jobs, "next": following})
+    return Response(page, media_type="application/json")
 
 
 @router.get("/jobs/{ref}")

@@ -1,4 +1,5 @@
 import json
+import re
 from datetime import datetime
 
 import pytest
@@ -149,3 +150,18 @@ def test_a_bad_configuration_is_not_reloaded(live):
         assert complaint in live.api.post("/reload").json()["detail"]
     config.write_text(CONFIG)
     assert live.post("/reload") == {"changed": []}
+
+
+def test_the_compact_table_tells_each_job_as_the_full_listing_does(live):
+    live.until(live.submit("sleep 600", cpus=2), "running")
+    for asked in ({}, {"cpus": 2}, {"hold": True}, {"queue": "longtime"}, {"array": "0-3"}) * 3:
+        live.submit("true", **asked)
+    page, jobs = live.get("/job-table", active=True), live.get("/jobs", active=True)["jobs"]
+    assert len(page["jobs"]) < len(jobs)
+
+    def told(job):
+        reason = re.sub(r" in \d.*", "", job["reason"] or "")  # a count-down
+        return job["state"], job["queue"], job["cpus"], job["tasks"], reason
+
+    rows = [(job_id, name, told(page["jobs"][place])) for job_id, name, _, place in page["rows"]]
+    assert rows == [(job["id"], job["name"], told(job)) for job in jobs]
