@@ -84,6 +84,14 @@ class LiveManager:
         eventually(answers, "the manager")
         return self
 
+    def leader(self):
+        """The pid of the manager that serves this home now, if one does."""
+        with (
+            contextlib.suppress(httpx.TransportError),
+            httpx.Client(transport=self.transport(), timeout=1) as fresh,
+        ):
+            return fresh.get("http://ridge/api/v1/status").json().get("pid")
+
     def kill(self):
         self.process.kill()
         self.process.wait()

@@ -13,14 +13,6 @@ CONFIG = "[local]\ncpus = 4"
 ONCE = "echo $RIDGE_JOB_ID >>starts; until [ -e go ]; do sleep 0.05; done"
 
 
-def leader_of(live):
-    try:
-        with httpx.Client(transport=live.transport(), timeout=1) as api:
-            return api.get("http://ridge/api/v1/status").json().get("pid")
-    except httpx.TransportError:
-        return None
-
-
 def test_a_standby_takes_over_from_a_frozen_leader_which_then_starts_nothing(tmp_path, postgres):
     with LiveManager(tmp_path, CONFIG, {"RIDGE_DATABASE": postgres.new_database()}) as live:
         running = live.submit(ONCE)
@@ -35,7 +27,7 @@ def test_a_standby_takes_over_from_a_frozen_leader_which_then_starts_nothing(tmp
                 live.api.post(
                     "/jobs", json={"command": ["touch", str(live.work / "usurped")]}, timeout=0.2
                 )
-            eventually(lambda: leader_of(live) == standby.pid, "the standby to lead")
+            eventually(lambda: live.leader() == standby.pid, "the standby to lead")
         finally:
             old.send_signal(signal.SIGCONT)
             live.process = standby
@@ -62,6 +54,6 @@ def test_a_restart_of_the_database_loses_nothing(tmp_path, postgres):
         eventually((live.work / "ended").exists)
         server.start()
         assert (refused.status_code, "database" in refused.json()["detail"]) == (503, True)
-        eventually(lambda: leader_of(live))
+        eventually(live.leader)
         assert live.until(job)["exit_code"] == 7
         assert live.submit("true") == job + 1
