@@ -7,10 +7,10 @@ from roofline.model import Band
 
 Curve = Literal["linear", "parabolic", "exponential"]
 
-BANDS: dict[Band, float] = {"poor": 0.0, "good": 0.3, "excellent": 0.6}
+BANDS: dict[Band, float] = {"poor": 0.0, "good": 0.35, "excellent": 0.6}
 """The score at which each band starts."""
 
-# What the linear curve gives where `excellent` starts. At most 3/7, or it would not be convex.
+# What the linear curve gives where `excellent` starts. At most 5/13, or it would not be convex.
 _SHARE_AT_EXCELLENT = 1 / 3
 _EXPONENT = 3.0
 

@@ -140,10 +140,19 @@ def _panel(axes: Axes, points: list[_Point], roofs: Ceilings) -> None:
     _roofs(axes, roofs, left, right, top)
     for point in points:
         colour = _COLOURS[point.number - 1]
+        layer = 3 + point.loop.share  # where points meet, the hotter one is seen
         size = 110 + 260 * point.loop.share
-        axes.scatter(point.intensity, point.rate, size, colour, edgecolors="white", zorder=3)
+        axes.scatter(point.intensity, point.rate, size, colour, edgecolors="white", zorder=layer)
         at = (point.intensity, point.rate)
-        axes.text(*at, str(point.number), c="white", size=7, ha="center", va="center_baseline")
+        axes.text(
+            *at,
+            str(point.number),
+            c="white",
+            size=7,
+            ha="center",
+            va="center_baseline",
+            zorder=layer,
+        )
 
 
 def _roofs(axes: Axes, roofs: Ceilings, left: float, right: float, top: float) -> None:

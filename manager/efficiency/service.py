@@ -10,6 +10,7 @@ from sqlmodel import col, select
 
 from manager.access.files import UserFiles
 from manager.account import Account
+from manager.apps.templates import Templates
 from manager.backends.protocol import Launch
 from manager.efficiency import profiling, usage
 from manager.efficiency.identity import Recipe
@@ -148,6 +149,10 @@ class Efficiency(Extension):
 
     async def _identify(self, request: JobRequest, details: dict[str, Any], user: Account) -> str:
         files = UserFiles(self.manager.backend, user)
+        # A template is applied after us, and its GPUs make this another program.
+        template = self.manager.extension(Templates).templates.get(request.template or "")
+        if template:
+            template.fill(request := request.model_copy(), None)
         async with self._look_ups:
             try:
                 async with asyncio.timeout(_FILES_PATIENCE_S):
@@ -180,8 +185,9 @@ class Efficiency(Extension):
                 raise RidgeError(
                     "the program has changed since it was submitted. Profile it again."
                 )
-            for measured in filter(None, (machine, machine.gpu)):
-                await self.library.keep_ceilings(measured, job.id)
+            await self.library.keep_ceilings(machine, job.id)
+            if machine.gpu:
+                await self.library.keep_ceilings(machine.gpu, job.id)
             # The job's own figure for the score is never taken, only its counts and times.
             profile = rate(profile, self._hardware(job, machine))
             if profile.score is None:

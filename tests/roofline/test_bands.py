@@ -9,7 +9,7 @@ CURVES = ["linear", "parabolic", "exponential"]
 
 @pytest.mark.parametrize(
     ("score", "name"),
-    [(0, "poor"), (0.299, "poor"), (0.3, "good"), (0.599, "good"), (0.6, "excellent")],
+    [(0, "poor"), (0.349, "poor"), (0.35, "good"), (0.599, "good"), (0.6, "excellent")],
 )
 def test_a_band_starts_at_its_score(score, name):
     assert band(score) == name
@@ -17,7 +17,7 @@ def test_a_band_starts_at_its_score(score, name):
 
 @pytest.mark.parametrize("curve", CURVES)
 def test_poor_code_earns_what_unmeasured_code_does(curve):
-    assert head_start(0.29, curve, 3600) == pytest.approx(0)
+    assert head_start(0.34, curve, 3600) == pytest.approx(0)
 
 
 @pytest.mark.parametrize("curve", CURVES)

@@ -151,7 +151,7 @@ def test_show_tells_the_score_the_head_start_and_the_next_band(live):
     job_id = live.submit(command=[str(good)], hold=True)
     eventually(lambda: "efficiency" in live.job(job_id)["details"])
     shown = live.ridge("show", job_id).stdout
-    for words in ("0.45", "good", "10m", "excellent, from 0.6, earns 20m to 1h"):
+    for words in ("0.45", "good", "8m", "excellent, from 0.6, earns 20m to 1h"):
         assert words in shown
 
 
