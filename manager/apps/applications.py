@@ -90,9 +90,11 @@ class Applications(Extension):
             return
         app = await self.find(request.app, submission.caller)
         build = _current(app)
-        if newer := app.under_way():
+        if (newest := app.builds[-1]) is not build:
+            how = "has failed" if newest.state == "failed" else "is not over"
             submission.warnings.append(
-                f"job {newer.job_id} is still building {request.app}, so this runs the last build."
+                f"the newest build of {request.app} (job {newest.job_id}) {how}, "
+                "so this runs the last one that worked."
             )
         manifest = manifest_of(build)
         if request.script or not (manifest.run or request.command):

@@ -18,7 +18,8 @@ RULES = {
     """,
     # Any user may ask, and learns and changes nothing private of another's.
     "user": """
-        GET /jobs  POST /jobs  GET /jobs/{ref}  GET /jobs/{ref}/wait  GET /jobs/{ref}/why
+        GET /jobs  GET /job-table  POST /jobs
+        GET /jobs/{ref}  GET /jobs/{ref}/wait  GET /jobs/{ref}/why
         GET /events  GET /nodes  GET /reservations  GET /status  GET /share  GET /slurm
         GET /ceilings  POST /foresight/preview  GET /foresight/policy
         GET /me  POST /logout  GET /tokens  POST /tokens  GET /usage  GET /folders

@@ -83,6 +83,7 @@ def test_a_failed_build_names_its_line_and_leaves_the_last_good_one(site):
     assert "missing.c: No such file" in alice.output(failed["job_id"])
     assert kept(alice, "tool") == before
     assert alice.result(app="tool") == "first\n"
+    assert "has failed" in alice.post("/jobs", app="tool", hold=True)["warnings"][0]
 
 
 def test_a_build_waits_in_the_queue_and_lives_through_a_restart(site):
