@@ -6,7 +6,7 @@ import pytest
 from tests.harness import LiveManager
 from tests.people import free_port
 
-RATE = 20
+RATE = 5
 
 
 @pytest.fixture(scope="module")
