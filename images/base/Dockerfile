@@ -1,4 +1,4 @@
-# The image for jobs that name none: compilers, Python, Open MPI, ssh and `module`.
+# The image for jobs that name none: compilers, Python, Open MPI, ssh, Valgrind and `module`.
 # For GPU nodes, build it on a CUDA image from the Debian family.
 ARG BASE_IMAGE=debian:bookworm-slim
 FROM ${BASE_IMAGE}

@@ -3,15 +3,19 @@
 import contextlib
 import json
 import os
+import secrets
 import subprocess
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from cli.deployment import Deployment, trial_values
 from manager.errors import RidgeError
-from tests.cluster import BUSYBOX, KUBECONFIG, MANAGER_IMAGE
-from tests.harness import PATIENCE_S, RIDGE, ROOT, eventually
+from tests.cluster import ADDRESS, BUSYBOX, KUBECONFIG, MANAGER_IMAGE
+from tests.harness import PATIENCE_S, RIDGE, ROOT, eventually, need
+from tests.people import free_port
+from tests.postgres import Postgres, programs
 
 pytestmark = pytest.mark.cluster
 
@@ -99,6 +103,47 @@ def test_managers_rights_suffice_for_a_gang_and_reach_no_further(release, kubern
     for wish in (["create", "pods"], ["get", "secrets", "-n", release.jobs], ["patch", "nodes"]):
         with pytest.raises(AssertionError, match="no"):
             kubernetes.kubectl("auth", "can-i", *wish, manager)
+
+
+class ReachablePostgres(Postgres):
+    """One that pods reach too, with a password."""
+
+    def start(self):
+        self.port = free_port()
+        with (self.folder / "data/pg_hba.conf").open("a") as rules:
+            rules.write("host all all all scram-sha-256\n")
+        options = f"-k {self.folder} -p {self.port} -c listen_addresses={ADDRESS}"
+        self._run("pg_ctl", "start", "--log", self.folder / "log", "-o", options)
+
+    def url_for_pods(self):
+        password = secrets.token_hex(8)
+        with psycopg.connect(self.url("postgres"), port=self.port) as connection:
+            connection.execute(f"ALTER USER ridge PASSWORD '{password}'")
+        return f"postgresql://ridge:{password}@{ADDRESS}:{self.port}/postgres"
+
+
+@pytest.mark.timeout(900)
+def test_second_replica_takes_over_on_postgresql(release, kubernetes):
+    need(programs() and ADDRESS, "PostgreSQL's server programs, and RIDGE_TEST_ADDRESS")
+
+    def leaders():
+        pods = json.loads(kubernetes.kubectl("get", "pods", "-o", "json"))["items"]
+        ready = [p for p in pods if p["status"].get("containerStatuses", [{}])[0].get("ready")]
+        return [p["metadata"]["name"] for p in ready if "RIDGE_DATABASE" in str(p["spec"])]
+
+    with ReachablePostgres() as server:
+        kubernetes.create("Secret", {"name": "store"}, stringData={"url": server.url_for_pods()})
+        release.values |= {"replicas": 2, "postgresql": {"urlSecret": "store"}}
+        release.install()
+        (first,) = eventually(leaders, "a leader", 3 * PATIENCE_S)
+        release.log_in()
+        script = "echo once; until [ -e taken-over ]; do sleep 0.1; done"
+        job = release.ridge("submit", "--", "sh", "-c", script).stdout.strip()
+        eventually(lambda: release.job(job)["state"] == "running", "the job to run")
+        kubernetes.kubectl("delete", "pod", first)
+        (release.work / "taken-over").touch()
+        eventually(lambda: release.job(job)["state"] == "completed", "the job to end")
+        assert (release.job(job)["restarts"], release.ridge("logs", job).stdout) == (0, "once\n")
 
 
 def test_api_server_accepts_every_optional_part(kubernetes):

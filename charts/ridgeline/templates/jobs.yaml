@@ -47,7 +47,10 @@ spec:
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false
-      securityContext: {runAsUser: {{ int $.Values.toolsUser }}}
+      securityContext:
+        runAsUser: {{ int $.Values.toolsUser }}
+        runAsNonRoot: {{ ne (int $.Values.toolsUser) 0 }}
+        seccompProfile: {type: RuntimeDefault}
       nodeSelector: {{ toJson ($settings.node_selector | default dict) }}
       imagePullSecrets:
         {{- range $settings.pull_secrets }}
@@ -57,6 +60,9 @@ spec:
         - name: install
           image: {{ include "ridgeline.image" $ }}
           command: [ridge, cluster, tools, /tools]
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: {{ if $.Values.toolsUser }}[ALL]{{ else }}[NET_RAW]{{ end }}}
           volumeMounts:
             - {name: tools, mountPath: /tools}
       volumes:

@@ -49,6 +49,11 @@ def is_deleted(pod: Json) -> bool:
     return "deletionTimestamp" in pod.get("metadata", {})
 
 
+def grace_s(pod: Json) -> int:
+    """Zero for a pod that is not being deleted."""
+    return int(pod["metadata"].get("deletionGracePeriodSeconds", 0))
+
+
 def _container(pod: Json) -> Json:
     statuses: list[Json] = pod.get("status", {}).get("containerStatuses", [])
     return next((status for status in statuses if status["name"] == "job"), {})

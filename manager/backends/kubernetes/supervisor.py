@@ -219,16 +219,19 @@ class Supervisor:
                 await self._warn(self._stop.signal or "TERM")
         while True:
             stop, whole_s = self._stop, max(1, math.ceil(grace_s))
+            # A pod that somebody else is ending keeps the grace that they gave it.
+            given = {} if stop else {r: status.grace_s(pods.latest[r]) for r in self._reachable()}
             await pods.delete(self._unreachable(), 0)
-            await pods.delete(self._reachable(), whole_s)
+            await pods.delete([r for r in self._reachable() if not given.get(r)], whole_s)
+            patience_s = max([whole_s, *given.values()]) + self._cluster.settings.stuck_timeout
 
             def done_or_hurried(stop: _Stop | None = stop) -> bool:
                 return not self._reachable() or self._stop is not stop
 
-            await pods.until(done_or_hurried, whole_s + self._cluster.settings.stuck_timeout)
+            await pods.until(done_or_hurried, patience_s)
             if self._stop is stop or not self._reachable():
                 return
-            grace_s = min(grace_s, self._grace_left())
+            grace_s = self._grace_left()
 
     async def _warn(self, signal: str) -> None:
         """Send the job's own signal, and give it its grace."""

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import time
+from contextlib import contextmanager
 
 import pytest
 
@@ -35,8 +36,20 @@ def manager(served, kubernetes, gateway):
     yield served
     gateway.come_back()
     served.clear()
+    kubernetes.kubectl("delete", "pod", "theirs", "--now", "--ignore-not-found")
     eventually(lambda: not kubernetes.pods(), "every pod to be gone")
     assert not any(node["jobs"] or node["cpus_used"] for node in served.get("/nodes"))
+
+
+@contextmanager
+def quota(kubernetes, limit):
+    kubernetes.kubectl("create", "quota", "tight", f"--hard={limit}")
+    try:
+        status = ["get", "quota", "tight", "-o", "jsonpath={.status.used}"]
+        eventually(lambda: kubernetes.kubectl(*status), "the quota to hold")
+        yield
+    finally:
+        kubernetes.kubectl("delete", "quota", "tight")
 
 
 def runs(manager, job):
@@ -104,8 +117,7 @@ def test_pod_that_will_not_go_away_blocks_nothing(manager, kubernetes):
 
 
 def test_gang_that_gets_half_its_pods_starts_nothing_and_waits_for_the_rest(manager, kubernetes):
-    kubernetes.kubectl("create", "quota", "one", "--hard=pods=1")
-    try:
+    with quota(kubernetes, "pods=1"):
         job = manager.submit(UNTIL_TOLD, nodes=2)
         eventually(lambda: "exceeded quota" in (manager.job(job)["reason"] or ""), "the reason")
         eventually(
@@ -114,24 +126,20 @@ def test_gang_that_gets_half_its_pods_starts_nothing_and_waits_for_the_rest(mana
         assert (runs(manager, job), manager.job(job)["state"]) == (0, "starting")
         manager.kill()
         manager.start()
-    finally:
-        kubernetes.kubectl("delete", "quota", "one")
     ended = finish(manager, job)
     assert (ended["state"], ended["restarts"], runs(manager, job)) == ("completed", 0, 2)
 
 
 def test_pod_that_its_kubelet_turns_away_is_requeued(manager, kubernetes):
     """The race in which another pod takes the room after Ridgeline has chosen the node."""
-    kubernetes.kubectl("create", "quota", "late", "--hard=limits.ephemeral-storage=1")
-    job = manager.submit("true", cpus=1)
-    host = manager.until(job, "starting")["hosts"][0]
-    cores = next(node["cpus"] for node in manager.get("/nodes") if node["name"] == host)
-    kubernetes.run_foreign_pod("theirs", host, cpu=str(cores))
-    kubernetes.kubectl("delete", "quota", "late")
+    with quota(kubernetes, "limits.ephemeral-storage=1"):
+        job = manager.submit("true", cpus=1)
+        host = manager.until(job, "starting")["hosts"][0]
+        cores = next(node["cpus"] for node in manager.get("/nodes") if node["name"] == host)
+        kubernetes.run_foreign_pod("theirs", host, cpu=str(cores))
     pod = name_of(eventually(lambda: kubernetes.pods(job), "its pod")[0])
     kubernetes.create("Binding", {"name": pod}, target={"name": host})
     ended = manager.until(job)
-    kubernetes.kubectl("delete", "pod", "theirs", "--now")
     assert (ended["state"], ended["hosts"] != [host]) == ("completed", True)
     assert "enough resource: cpu" in told(manager, job)
 
