@@ -54,9 +54,7 @@ def takeovers(folder):
             old.kill()
             old.wait()
             found = live.job(job)
-            print(
-                f"{blow.name}: {took:.1f} s; the job is {found['state']}, {found['restarts']} restarts"
-            )
+            print(f"{blow.name}: {took:.1f} s; job {found['state']}, {found['restarts']} restarts")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from manager.api.limits import BodyLimit
 from manager.api.refusals import Problem, malformed, refused
 from manager.errors import RidgeError
 from manager.service.manager import VERSION, Manager
+from queues import Refused
 
 
 def create_app(manager: Manager) -> FastAPI:
@@ -27,6 +28,7 @@ def create_app(manager: Manager) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={
             RidgeError: refused,
+            Refused: refused,
             RequestValidationError: malformed,
             OperationalError: refused,
         },

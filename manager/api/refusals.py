@@ -10,6 +10,7 @@ from manager.errors import RidgeError, TooMany, Unauthenticated
 from manager.problems import explain
 from manager.store.database import unavailable
 from manager.views import View
+from queues import Refused
 
 HEADERS: dict[type[RidgeError], dict[str, str]] = {
     Unauthenticated: {"WWW-Authenticate": "Bearer"},
@@ -29,12 +30,16 @@ def _answer(line: str, status: int, headers: dict[str, str] | None = None) -> JS
     )
 
 
-def refusal(error: RidgeError | OperationalError) -> JSONResponse:
+def refusal(error: RidgeError | Refused | OperationalError) -> JSONResponse:
+    if isinstance(error, Refused):
+        return _answer(str(error), 400)
     told = error if isinstance(error, RidgeError) else unavailable(error)
     return _answer(str(told), told.status, HEADERS.get(type(told)))
 
 
-async def refused(_: HTTPConnection, error: RidgeError | OperationalError) -> JSONResponse:
+async def refused(
+    _: HTTPConnection, error: RidgeError | Refused | OperationalError
+) -> JSONResponse:
     return refusal(error)
 
 

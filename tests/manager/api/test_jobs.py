@@ -165,3 +165,9 @@ def test_the_compact_table_tells_each_job_as_the_full_listing_does(live):
 
     rows = [(job_id, name, told(page["jobs"][place])) for job_id, name, _, place in page["rows"]]
     assert rows == [(job["id"], job["name"], told(job)) for job in jobs]
+
+
+def test_a_node_that_does_not_exist_is_refused(live):
+    window = {"name": "a", "nodes": ["x"], "start": "2099-01-01T00:00Z", "end": "2099-01-02T00:00Z"}
+    for path, body in (("/reservations", window), ("/nodes/x/drain", {}), ("/nodes/x/resume", {})):
+        assert live.api.post(path, json=body).is_client_error
