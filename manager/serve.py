@@ -49,14 +49,16 @@ def locked(home: Path, kind: int = fcntl.LOCK_EX) -> Iterator[None]:
 
 
 async def _serve(home: Path, settings: Settings) -> None:
-    # These take most of a second, which a bad configuration or a second manager need not wait.
+    # These take over a second, which a bad configuration or a second manager need not wait.
+    gc.disable()  # modules are never garbage, and looking through them is a sixth of the start
     from manager.api.app import create_app
     from manager.api.listening import on_the_network, on_this_machine, serving
     from manager.assembly import assemble
 
     manager = assemble(home, settings)
     app = create_app(manager)
-    gc.freeze()  # the collector need never look at the modules again
+    gc.freeze()
+    gc.enable()
     loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, manager.stopping.set)
