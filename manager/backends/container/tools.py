@@ -28,7 +28,9 @@ _LEFT_OUT = frozenset({
 _UNUSED = shutil.ignore_patterns(
     "site-packages", "dist-packages", "test", "config-*", "idlelib", "ensurepip", "lib2to3",
     "tkinter", "turtledemo", "_tkinter*", "_test*", "sitecustomize.py", "*.opt-?.pyc",
+    "*.pyc.*",
 )  # fmt: skip
+_CACHES = shutil.ignore_patterns("__pycache__")  # a running Python may be replacing files there
 _PYTHON = """#!/bin/sh
 here=${0%/bin/*}
 exec "$here/lib/ld.so" --library-path "$here/lib" --argv0 "$0" "$here/lib/python" "$@"
@@ -76,7 +78,7 @@ def _fill(folder: Path) -> None:
         library.with_name(sys.platlibdir).symlink_to("lib")
     packages = standard / "site-packages"
     for package in _OUR_PACKAGES:
-        shutil.copytree(_SOURCE / package, packages / package)
+        shutil.copytree(_SOURCE / package, packages / package, ignore=_CACHES)
         compileall.compile_dir(packages / package, quiet=2)
     _copy_distribution("ridgeline", packages, set(_LEFT_OUT))
     (standard / "dist-packages").symlink_to("site-packages")  # where Debian's Python looks

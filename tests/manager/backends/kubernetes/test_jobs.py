@@ -82,7 +82,7 @@ def test_two_mpi_tasks_run_side_by_side_across_both_nodes(manager, all_reduce):
         manager.submit(meet.format(*pair), nodes=2, inside=allocation) for pair in ("ab", "ba")
     ]
     for task in tasks:
-        assert manager.until(task)["state"] == "completed", manager.output(task)
+        assert manager.until(task)["state"] == "completed", manager.history(task)
         assert sorted(manager.output(task).splitlines()) == [
             f"{host}: 3 of 2" for host in sorted(manager.job(allocation)["hosts"])
         ]
