@@ -12,8 +12,7 @@ from manager.service.launching import describe_launch, output_paths
 from manager.service.records import Records, moment
 from manager.spec import Dependency, JobRequest
 from manager.store import queries
-from queues.jobs import CANCELLED, FINAL_STATES, NORMAL, USER_HOLD, Job, Request
-from queues.stored import shared
+from queues.jobs import CANCELLED, FINAL_STATES, NORMAL, USER_HOLD, Job, Request, shared
 from queues.tasks.array import Stretch
 from queues.tasks.dependencies import Condition
 from queues.tasks.numbers import Numbers

@@ -28,6 +28,7 @@ from manager.backends.protocol import (
 from manager.backends.simulated.pretence import pretend
 from manager.backends.simulated.settings import SimulatedSettings
 from manager.errors import Conflict
+from manager.spec import SignalTarget
 
 _NOTHING_RUNS = "the simulated backend runs nothing"
 _FATAL = {"HUP", "INT", "QUIT", "KILL", "TERM"}
@@ -117,7 +118,7 @@ class SimulatedBackend:
                 self._save(attempt, run)
                 self._set_timer(attempt, run, run.since)
 
-    def signal(self, attempt: Attempt, name: str) -> None:
+    def signal(self, attempt: Attempt, name: str, to: SignalTarget = "all") -> None:
         """A pretend job catches warnings, such as USR1, and dies of the usual deadly signals."""
         if name in _FATAL and self._live(attempt):
             self.stop(attempt, name, 0)

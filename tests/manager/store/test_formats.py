@@ -29,4 +29,6 @@ def test_a_released_database_opens_and_its_jobs_go_on(database, tmp_path):
             assert live.until(jobs[name]["id"])["state"] == "completed"
         assert live.job(jobs["array"]["id"])["tasks"]["counts"] == {"completed": 5}
         assert live.job(jobs["meta"]["id"])["tasks"]["counts"] == {"completed": 1}
-        live.until(jobs["running"]["id"], "running")
+        running = live.until(jobs["running"]["id"], "running")["id"]
+        live.post(f"/jobs/{running}/signal", signal="KILL")
+        assert live.until(running)["state"] == "failed"
