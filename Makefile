@@ -32,7 +32,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.ridge: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --no-compile --editable .
 	@touch $@
 
 .venv/.test .venv/.lint: .venv/.%: pyproject.toml | $(BIN)/pip
