@@ -14,7 +14,7 @@ from manager.errors import did_you_mean
 
 _FOLDER = commands.__path__[0]
 _SECTIONS = {
-    "Run work": "submit run shell exec forward meta app template roofline",
+    "Run work": "submit run shell exec forward meta app images template roofline",
     "Follow it": "jobs show why logs wait tasks top dashboard",
     "Change it": "cancel hold release suspend resume move edit retry",
     "The cluster": "status nodes usage share reservation boost login logout token",
