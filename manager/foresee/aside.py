@@ -5,6 +5,7 @@ submissions take; a fork copies only page tables, and the rest as it is touched.
 """
 
 import asyncio
+import ctypes
 import gc
 import os
 import pickle
@@ -17,6 +18,8 @@ from manager.errors import Unavailable
 T = TypeVar("T")
 
 _ANSWER_FD = 3
+_SET_PARENT_DEATH_SIGNAL = 1
+_prctl = ctypes.CDLL(None).prctl
 
 
 async def aside(work: Callable[[], T], timeout_s: float, niceness: int = 0) -> T:
@@ -58,6 +61,10 @@ async def aside(work: Callable[[], T], timeout_s: float, niceness: int = 0) -> T
 def _serve(work: Callable[[], object], answer_fd: int, parent: int, niceness: int) -> NoReturn:
     """The child has no other threads, so it must take no lock: no logging, and no store."""
     try:
+        # By the kernel, which works even if we are stuck on a lock that another thread held.
+        _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+        if os.getppid() != parent:
+            os._exit(1)
         # A collection could close one of the parent's database connections.
         gc.freeze()
         # The manager's lock and sockets must end with the manager, and its signals stay its own.
@@ -66,8 +73,6 @@ def _serve(work: Callable[[], object], answer_fd: int, parent: int, niceness: in
         os.closerange(_ANSWER_FD + 1, os.sysconf("SC_OPEN_MAX"))
         for name in (signal.SIGINT, signal.SIGTERM):
             signal.signal(name, signal.SIG_DFL)
-        signal.signal(signal.SIGALRM, lambda *_: os.getppid() == parent or os._exit(1))
-        signal.setitimer(signal.ITIMER_REAL, 1, 1)
         os.nice(niceness)
         try:
             outcome = work()

@@ -22,6 +22,8 @@ ridge_create() (
 
 # Each counter under its name in cgroup v2 and in v1. The other one is missing.
 ridge_finish() {
+  # Kubernetes may drop attached output that is still on its way when the container ends.
+  [ -z "$ridge_attach" ] || sleep 0.3
   cd /sys/fs/cgroup && {
     for file in cpu.stat memory.events memory/memory.oom_control; do
       while read -r key value; do
@@ -65,7 +67,8 @@ fi
 [ -z "$ridge_gang" ] || ridge_await go
 [ "$RIDGE_URL" != unix:///.ridge/manager.sock ] || ridge_await manager.sock
 # What is written before the manager has attached would be lost, so it sends one line first.
-[ -z "$ridge_attach" ] || read -r ridge_line
+# An engine may pass that line on a moment before it has connected the output, hence the pause.
+[ -z "$ridge_attach" ] || { read -r ridge_line; sleep 0.1 2>/dev/null; }
 [ -z "$ridge_fed" ] || exec <&4 4<&-
 [ -z "$ridge_input" ] || exec <"$ridge_input"
 [ -z "$ridge_output" ] || exec >>"$ridge_output" 2>&1

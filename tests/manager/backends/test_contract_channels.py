@@ -33,11 +33,13 @@ def test_client_that_attaches_late_misses_nothing(rig):
 
 
 def test_terminal_has_a_size_and_ctrl_c(rig):
-    script = "trap 'exit 9' INT; read line; stty size; echo ready; while :; do sleep 0.05; done"
+    # In a container the size travels apart from the input, and may arrive after it.
+    sized = 'until [ "$(stty size)" = "31 97" ]; do sleep 0.05; done'
+    script = f"trap 'exit 9' INT; read line; {sized}; echo ready; while :; do sleep 0.05; done"
     terminal = rig.backend.attach(rig.running(script, attach="terminal"))
     terminal.resize(31, 97)
     terminal.write(b"\n")
-    assert b"31 97" in terminal.read_until(b"ready")
+    terminal.read_until(b"ready")
     terminal.write(b"\x03")
     assert terminal.finish()[2] == 9
 
