@@ -224,7 +224,7 @@ def test_shell_has_a_terminal_and_ctrl_c(manager):
             assert select.select([keyboard], [], [], PATIENCE_S)[0], seen
             seen += os.read(keyboard, 4096)
 
-    type_and_see(b"stty size\n", b"33 101")
+    type_and_see(b"until stty size | grep ^33; do sleep 0.1; done\n", b"33 101")
     type_and_see(b"sh -c 'echo $((6 * 7)); exec sleep 600'\n", b"42\r")
     type_and_see(b"\x03", b"^C")
     os.write(keyboard, b"exit 5\n")
