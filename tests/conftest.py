@@ -1,6 +1,7 @@
 """Keeps every test away from the machine's own managers and clusters."""
 
 import os
+import signal
 
 import pytest
 
@@ -10,6 +11,9 @@ pytest_plugins = ["tests.cluster", "tests.postgres"]
 
 # Tests start hundreds of processes, and each would compile our source anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# A shell starts background commands with Ctrl-C ignored, which their children would inherit.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 HOW_TO_RUN = {
     "cluster": "need Kubernetes and Docker. `sudo make test-cluster` starts both and runs them",
