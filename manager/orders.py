@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from manager.errors import RidgeError
-from queues import ORDERS, Job, Order, Request
+from queues import Job, Order, Request
+from queues.orders import ORDERS
 
 
 def load_order(name: str) -> str | Order:

@@ -6,7 +6,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from manager.orders import load_order
 from manager.section import Duration, Memory, Section, parsed_by
-from queues import HeadStarts, Limit, Policy, Shares, Tiers
+from queues import Policy, Tiers
+from queues.policy import HeadStarts, Limit, Shares
 
 _POLICY, _TIERS, _HEAD_STARTS, _SHARES = Policy(), Tiers(), HeadStarts(), Shares()
 

@@ -1,107 +1,55 @@
-"""The scheduling core: events in, instructions out. It does no I/O and reads no clock."""
+"""The scheduling core: events in, instructions out. It does no I/O and reads no clock.
+
+`__all__` is what a program needs to run jobs on nodes of its own, and will not change. The
+modules below hold more, which is for Ridgeline's use.
+"""
 
 from queues.errors import Refused
 from queues.events import (
-    AddWindow,
     Cancel,
-    Drain,
-    Edit,
     Ended,
-    Event,
-    Hold,
     Lost,
-    MoveJob,
     NodeLost,
-    NodeRemoved,
     NodeUp,
-    Release,
-    RemoveWindow,
-    Requeue,
     Resumed,
-    ResumeJob,
-    SetBegin,
-    SetHeadStart,
     Started,
     Submit,
     Suspended,
     SuspendFailed,
-    SuspendJob,
-    Undrain,
 )
-from queues.fairshare import Standing
-from queues.instructions import (
-    Change,
-    Instruction,
-    Move,
-    Resume,
-    Signal,
-    Start,
-    Stop,
-    Suspend,
-    Warn,
-)
-from queues.jobs import BANDS, FINAL_STATES, QUEUES, Job, Request
-from queues.orders import ORDERS, Order
-from queues.policy import BACKFILLS, HeadStarts, Limit, Policy, Shares, Tiers
-from queues.resources import Node, NodeStatus, Resources, Window
+from queues.instructions import Instruction, Move, Resume, Signal, Start, Stop, Suspend, Warn
+from queues.jobs import Job, Request
+from queues.orders import Order
+from queues.policy import Policy, Tiers
+from queues.resources import Node, Resources
 from queues.scheduler import Scheduler
-from queues.stored import dump_job, load_job
 
 __all__ = [
-    "BACKFILLS",
-    "BANDS",
-    "FINAL_STATES",
-    "ORDERS",
-    "QUEUES",
-    "AddWindow",
     "Cancel",
-    "Change",
-    "Drain",
-    "Edit",
     "Ended",
-    "Event",
-    "HeadStarts",
-    "Hold",
     "Instruction",
     "Job",
-    "Limit",
     "Lost",
     "Move",
-    "MoveJob",
     "Node",
     "NodeLost",
-    "NodeRemoved",
-    "NodeStatus",
     "NodeUp",
     "Order",
     "Policy",
     "Refused",
-    "Release",
-    "RemoveWindow",
     "Request",
-    "Requeue",
     "Resources",
     "Resume",
-    "ResumeJob",
     "Resumed",
     "Scheduler",
-    "SetBegin",
-    "SetHeadStart",
-    "Shares",
     "Signal",
-    "Standing",
     "Start",
     "Started",
     "Stop",
     "Submit",
     "Suspend",
     "SuspendFailed",
-    "SuspendJob",
     "Suspended",
     "Tiers",
-    "Undrain",
     "Warn",
-    "Window",
-    "dump_job",
-    "load_job",
 ]

@@ -22,7 +22,9 @@ from manager.replay.site import Site, load_site
 from manager.replay.study import Variations, plan, set_up, synthetic
 from manager.replay.workload import ESTIMATES, Changes
 from manager.units import parse_duration
-from queues import BACKFILLS, ORDERS, QUEUES
+from queues.jobs import QUEUES
+from queues.orders import ORDERS
+from queues.policy import BACKFILLS
 
 app = typer.Typer()
 

@@ -8,7 +8,8 @@ from math import inf
 
 from manager.foresee.outlook import Outlook
 from manager.units import format_duration, format_memory
-from queues import Edit, Event, Job, MoveJob, Refused
+from queues import Job, Refused
+from queues.events import Edit, Event, MoveJob
 
 # A start within this is "now", and a gain below it is none.
 NOW_S = 1.0

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection
 from math import inf
 
 from manager.replay.rehearsal import Rehearsal
-from queues import FINAL_STATES, Instruction, Job, Start
+from queues import Instruction, Job, Start
+from queues.jobs import FINAL_STATES
 from queues.tasks.work import Update
 from queues.tasks.workload import Workload
 

@@ -11,7 +11,10 @@ from manager.replay.parallel import Report
 from manager.replay.records import Outcome, Plan, TraceJob
 from manager.replay.rehearsal import Rehearsal
 from manager.replay.trace import Tally
-from queues import FINAL_STATES, Instruction, Job, Policy, Refused, Scheduler, Window
+from queues import Instruction, Job, Policy, Refused, Scheduler
+from queues.events import AddWindow
+from queues.jobs import FINAL_STATES
+from queues.resources import Window
 from queues.tasks.array import Stretch
 from queues.tasks.dependencies import Condition
 from queues.tasks.elastic import ElasticRules
@@ -37,7 +40,7 @@ class Campaign(Rehearsal):
         whole = queues.Resources(machine.size, machine.size * MIB_PER_PROCESSOR)
         scheduler = Scheduler(policy, machine.nodes or [queues.Node("machine", whole)])
         for window in windows:
-            scheduler.apply(-inf, queues.AddWindow(window))
+            scheduler.apply(-inf, AddWindow(window))
         super().__init__(Workload(scheduler, rules), 0)
         self.tally = Tally()
         self._rows: dict[int, TraceJob] = {}

@@ -12,7 +12,6 @@ from math import inf
 
 from manager.replay.records import Outcome, TraceJob
 from queues import (
-    AddWindow,
     Ended,
     Instruction,
     Job,
@@ -30,8 +29,9 @@ from queues import (
     Submit,
     Suspend,
     Suspended,
-    Window,
 )
+from queues.events import AddWindow
+from queues.resources import Window
 
 PROGRESS_EVERY = 4096
 # A count of processors that is modelled as one node has no known memory. With this much for each,

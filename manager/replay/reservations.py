@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from manager.errors import RidgeError
 from manager.replay.machine import Machine
 from manager.replay.readers import cells
-from queues import Window
+from queues.resources import Window
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from manager.replay.parallel import Report, run_all
 from manager.replay.records import Outcome, TraceJob
 from manager.replay.trace import Tally
 from manager.replay.workload import nothing_left
-from queues import Policy, Window
+from queues import Policy
+from queues.resources import Window
 
 if TYPE_CHECKING:
     from queues.tasks.elastic import ElasticRules

@@ -13,7 +13,8 @@ from manager.replay.site import Site
 from manager.replay.synthetic import DEFAULT_JOBS, DEFAULT_NODES, synthetic_trace
 from manager.replay.trace import Trace
 from manager.replay.workload import Changes, Workload, prepare
-from queues import QUEUES, Order, Policy
+from queues import Order, Policy
+from queues.jobs import QUEUES
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from manager.slurm.variables import allocation_variables, outside_any_job
 from manager.spec import MAX_COUNT, JobRequest
 from manager.units import MAX_MIB, format_memory
 from manager.views import Job
-from queues import QUEUES, Node, Resources
+from queues import Node, Resources
+from queues.jobs import QUEUES
 from queues.tasks.numbers import Numbers
 
 

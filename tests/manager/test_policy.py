@@ -6,7 +6,8 @@ from pydantic import ValidationError
 from manager.errors import RidgeError
 from manager.orders import load_order
 from manager.policy import QueuesSection, SchedulingSection, make_policy
-from queues import Job, Limit, Policy, Request
+from queues import Job, Policy, Request
+from queues.policy import Limit
 
 
 def policy(queues=(), **scheduling):

@@ -6,7 +6,6 @@ from math import inf
 
 from manager.units import parse_duration, parse_memory
 from queues import (
-    FINAL_STATES,
     Ended,
     Job,
     Node,
@@ -23,9 +22,9 @@ from queues import (
     Submit,
     Suspend,
     Suspended,
-    dump_job,
-    load_job,
 )
+from queues.jobs import FINAL_STATES
+from queues.stored import dump_job, load_job
 
 JOB_FIELDS = ("user", "group", "queue", "begin", "head_starts", "holds")
 

@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from queues import Drain, Hold, Refused
+from queues import Refused
+from queues.events import Drain, Hold
 from tests.queues.simulation import node
 
 HOUR = 3600

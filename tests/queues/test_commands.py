@@ -2,7 +2,8 @@
 
 import pytest
 
-from queues import Cancel, Hold, Refused, Release, Requeue, ResumeJob, SuspendJob
+from queues import Cancel, Refused
+from queues.events import Hold, Release, Requeue, ResumeJob, SuspendJob
 
 
 def test_held_job_keeps_its_place_and_starts_when_released(cluster):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from queues import Cancel, Ended, Job, Request, Requeue, Stop, SuspendFailed
+from queues import Cancel, Ended, Job, Request, Stop, SuspendFailed
+from queues.events import Requeue
 from tests.queues.simulation import node
 
 

@@ -2,7 +2,8 @@ from collections import Counter
 
 import pytest
 
-from queues import Ended, HeadStarts, Job, Policy, Request, Scheduler, Shares, Submit
+from queues import Ended, Job, Policy, Request, Scheduler, Submit
+from queues.policy import HeadStarts, Shares
 from tests.queues.simulation import node
 
 HOUR, DAY = 3600, 86400

@@ -2,20 +2,9 @@
 
 import pytest
 
-from queues import (
-    Edit,
-    HeadStarts,
-    Limit,
-    Move,
-    MoveJob,
-    Order,
-    Refused,
-    Request,
-    SetHeadStart,
-    Signal,
-    Stop,
-    Warn,
-)
+from queues import Move, Order, Refused, Request, Signal, Stop, Warn
+from queues.events import Edit, MoveJob, SetHeadStart
+from queues.policy import HeadStarts, Limit
 
 HOUR = 3600
 

@@ -2,19 +2,9 @@
 
 import pytest
 
-from queues import (
-    AddWindow,
-    Drain,
-    Lost,
-    NodeLost,
-    NodeRemoved,
-    Refused,
-    RemoveWindow,
-    Resources,
-    Undrain,
-    Warn,
-    Window,
-)
+from queues import Lost, NodeLost, Refused, Resources, Warn
+from queues.events import AddWindow, Drain, NodeRemoved, RemoveWindow, Undrain
+from queues.resources import Window
 from tests.queues.simulation import node
 
 HOUR = 3600

@@ -9,8 +9,10 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-import queues
-from queues import HeadStarts, Limit, Policy, Refused, Resources, Stop, Suspend, Window
+from queues import Policy, Refused, Resources, Stop, Suspend, events
+from queues.orders import ORDERS
+from queues.policy import BACKFILLS, HeadStarts, Limit
+from queues.resources import Window
 from tests.queues.simulation import Simulation, node
 
 HOUR = 3600
@@ -43,8 +45,8 @@ jobs = st.fixed_dictionaries(
 policies = st.builds(
     Policy,
     tiers=st.sampled_from([Policy().tiers] * 4 + [None]),
-    backfill=st.sampled_from(["easy", "easy", *queues.BACKFILLS]),
-    order=st.sampled_from(["fcfs"] * 6 + list(queues.ORDERS)),
+    backfill=st.sampled_from(["easy", "easy", *BACKFILLS]),
+    order=st.sampled_from(["fcfs"] * 6 + list(ORDERS)),
     head_starts=st.sampled_from([HeadStarts(), HeadStarts(share=HOUR, short=HOUR, wide=HOUR)]),
     user_limits=st.sampled_from([{}, {}, {"a": Limit(cpus=16, gpus=2)}]),
 )
@@ -80,7 +82,7 @@ class Cluster(RuleBasedStateMachine):
         index, order = next((i, o) for i, o in enumerate(sim.unanswered) if o.job_id == job_id)
         if fails and isinstance(order, Suspend):
             del sim.unanswered[index]
-            sim.send(queues.SuspendFailed(job_id, order.attempt))
+            sim.send(events.SuspendFailed(job_id, order.attempt))
         else:
             sim.answer(index)
 
@@ -95,7 +97,7 @@ class Cluster(RuleBasedStateMachine):
         sim = self.sim
         job_id = sorted(sim.processes)[number % len(sim.processes)]
         attempt = sim.processes.pop(job_id).attempt
-        report = (queues.Lost if lost else queues.Ended)(job_id, attempt)
+        report = (events.Lost if lost else events.Ended)(job_id, attempt)
         sim.send(report, report)
 
     @precondition(lambda self: self.sim.scheduler.jobs)
@@ -103,18 +105,18 @@ class Cluster(RuleBasedStateMachine):
     def ask(self, number, which):
         job = self.pick(number)
         event = [
-            queues.Cancel(job.id),
-            queues.Hold(job.id),
-            queues.Release(job.id),
-            queues.SuspendJob(job.id),
-            queues.ResumeJob(job.id),
-            queues.Requeue(job.id),
-            queues.MoveJob(job.id, "longtime"),
-            queues.MoveJob(job.id, "normal"),
-            queues.MoveJob(job.id, "interactive"),
-            queues.SetBegin(job.id, self.sim.now + HOUR),
-            queues.SetHeadStart(job.id, "boost", HOUR),
-            queues.Edit(job.id, replace(job.request, time_limit=7 * HOUR)),
+            events.Cancel(job.id),
+            events.Hold(job.id),
+            events.Release(job.id),
+            events.SuspendJob(job.id),
+            events.ResumeJob(job.id),
+            events.Requeue(job.id),
+            events.MoveJob(job.id, "longtime"),
+            events.MoveJob(job.id, "normal"),
+            events.MoveJob(job.id, "interactive"),
+            events.SetBegin(job.id, self.sim.now + HOUR),
+            events.SetHeadStart(job.id, "boost", HOUR),
+            events.Edit(job.id, replace(job.request, time_limit=7 * HOUR)),
         ][which]
         with suppress(Refused):
             self.sim.send(event)
@@ -129,7 +131,7 @@ class Cluster(RuleBasedStateMachine):
         for job_id, process in list(sim.processes.items()):
             if name in process.hosts and self.down.issuperset(process.hosts):
                 del sim.processes[job_id]
-        sim.send(queues.NodeLost(name))
+        sim.send(events.NodeLost(name))
 
     @rule(name=names, which=st.integers(0, 4))
     def administer(self, name, which):
@@ -137,13 +139,13 @@ class Cluster(RuleBasedStateMachine):
         start = sim.now + 2 * HOUR
         with suppress(Refused):
             if which == 0:
-                sim.send(queues.Drain(name, deadline=start))
+                sim.send(events.Drain(name, deadline=start))
             elif which == 1:
-                sim.send(queues.Undrain(name))
+                sim.send(events.Undrain(name))
             elif which < 4:
                 group = None if which == 2 else "g"
                 window = Window(name, start, start + HOUR, frozenset([name]), group)
-                sim.send(queues.AddWindow(window))
+                sim.send(events.AddWindow(window))
             elif name not in self.down:
                 sim.change_node(name, foreign=Resources(2 - sim.nodes[name].foreign.cpus))
 
@@ -171,9 +173,9 @@ class Cluster(RuleBasedStateMachine):
         sim.answer()
         for name in sim.nodes:
             sim.change_node(name, foreign=Resources())
-            sim.send(queues.Undrain(name))
+            sim.send(events.Undrain(name))
         for job in list(sim.scheduler.jobs.values()):
-            for event in queues.Release(job.id), queues.ResumeJob(job.id):
+            for event in events.Release(job.id), events.ResumeJob(job.id):
                 with suppress(Refused):
                     sim.send(event)
         already = len(sim.given)

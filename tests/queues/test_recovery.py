@@ -4,21 +4,10 @@ import pickle
 
 import pytest
 
-from queues import (
-    AddWindow,
-    Drain,
-    Job,
-    NodeLost,
-    Policy,
-    Request,
-    Resume,
-    Start,
-    Stop,
-    Tiers,
-    Window,
-    dump_job,
-    load_job,
-)
+from queues import Job, NodeLost, Policy, Request, Resume, Start, Stop, Tiers
+from queues.events import AddWindow, Drain
+from queues.resources import Window
+from queues.stored import dump_job, load_job
 
 HOUR = 3600
 

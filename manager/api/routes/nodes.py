@@ -11,7 +11,8 @@ from manager.api.context import Admin, Service, Who
 from manager.service.manager import Manager
 from manager.service.records import Records, moment
 from manager.spec import Body, Name
-from queues import NodeStatus, Window, events
+from queues import events
+from queues.resources import NodeStatus, Window
 
 router = APIRouter(tags=["nodes"])
 

@@ -15,7 +15,7 @@ from manager.replay.records import TraceJob
 from manager.replay.workload import Changes, prepare
 from manager.service.extension import Extension
 from manager.spec import JobRequest
-from queues import QUEUES
+from queues.jobs import QUEUES
 
 log = logging.getLogger(__name__)
 

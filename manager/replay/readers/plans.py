@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from manager.replay.readers import cells
 from manager.replay.records import Plan
-from queues import BANDS
+from queues.jobs import BANDS
 
 if TYPE_CHECKING:
     from manager.replay.readers.table import Row

@@ -11,8 +11,6 @@ from manager.foresee.shapes import first_to_finish, node_counts, prospects
 from manager.replay.driver import replay
 from manager.replay.records import TraceJob
 from queues import (
-    BACKFILLS,
-    ORDERS,
     Ended,
     Job,
     Node,
@@ -28,6 +26,8 @@ from queues import (
     Suspend,
     Suspended,
 )
+from queues.orders import ORDERS
+from queues.policy import BACKFILLS
 from queues.tasks.dependencies import Condition
 from queues.tasks.numbers import Numbers
 from queues.tasks.work import Work

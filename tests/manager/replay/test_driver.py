@@ -8,7 +8,8 @@ import pytest
 
 from manager.replay.driver import replay
 from manager.replay.records import TraceJob
-from queues import Node, Policy, Resources, Window
+from queues import Node, Policy, Resources
+from queues.resources import Window
 from tests.harness import shared
 
 HOUR = 3600

@@ -6,7 +6,8 @@ from manager.replay.records import TraceJob
 from manager.replay.synthetic import synthetic_trace
 from manager.replay.trace import Tally, Trace
 from manager.replay.workload import Changes, prepare
-from queues import QUEUES, Node, Resources
+from queues import Node, Resources
+from queues.jobs import QUEUES
 
 NEW_YEAR = 1_704_067_200
 
