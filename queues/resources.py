@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 Counts = tuple[tuple[str, int], ...]
 
+JOB_SLOTS = "job slots"
+"""A node may have this among its extended resources. Every job there then takes one, unasked."""
+
 
 class Resources(NamedTuple):
     """An amount of one node. A difference of two amounts may be negative."""

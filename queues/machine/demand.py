@@ -11,7 +11,7 @@ from queues.errors import Refused
 from queues.jobs import Job, Request
 from queues.machine.hosts import Host, Kind, Traits
 from queues.policy import Policy, Tiers
-from queues.resources import Resources, Window
+from queues.resources import JOB_SLOTS, Resources, Window
 
 
 @dataclass(slots=True)
@@ -42,7 +42,10 @@ def need_on(request: Request, traits: Traits, size: Resources, policy: Policy) -
         memory = size.memory_mib
         if not request.exclusive:
             memory = min(memory, _default_memory(request, traits.usable, policy))
-    return Resources(cpus, max(memory, 0), request.gpus, request.extended)
+    extended = request.extended
+    if traits.capacity.extended and JOB_SLOTS in dict(traits.capacity.extended):
+        extended = tuple(sorted((dict(extended) | {JOB_SLOTS: 1}).items()))
+    return Resources(cpus, max(memory, 0), request.gpus, extended)
 
 
 def _default_memory(request: Request, usable: Resources, policy: Policy) -> int:

@@ -54,7 +54,7 @@ class MetaQueue:
         asked = Resources(
             request.cpus, request.memory_mib or UNKNOWN_MEMORY_MIB, request.gpus, request.extended
         )
-        share = job.run.grant if job.run else asked
+        share = job.run.grant._replace(extended=request.extended) if job.run else asked
         closed = None if job.state == RUNNING else f"meta-queue {job.id} is not running"
         nodes = [
             Node(str(rank), share, gpu_model=request.gpu_model, unschedulable=closed)

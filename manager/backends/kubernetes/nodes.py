@@ -14,6 +14,7 @@ from manager.backends.kubernetes.settings import KubernetesSettings
 from manager.backends.kubernetes.status import is_over
 from manager.backends.protocol import NodeGone, NodeSeen
 from queues import Node, Resources
+from queues.resources import JOB_SLOTS
 
 FEATURE_PREFIX = "feature.ridgeline/"
 FIRST_WITH_RESIZE = (1, 33)
@@ -48,7 +49,7 @@ def requested(pod: Json) -> Amounts:
         own = _amounts(container.get("resources", {}).get("requests"))
         total += own | _amounts(held.get(container["name"]))
     whole_pod = _amounts(spec.get("resources", {}).get("requests"))
-    return (total | at_start | whole_pod) + _amounts(spec.get("overhead"))
+    return (total | at_start | whole_pod) + _amounts(spec.get("overhead")) + Counter(pods=1000)
 
 
 class _Tenant(NamedTuple):
@@ -141,14 +142,17 @@ class Inventory:
 
     def _describe(self, name: str, raw: Json) -> Node:
         settings, labels = self._settings, raw["metadata"].get("labels", {})
-        room = _amounts(raw["status"].get("allocatable"))
+        allocatable = raw["status"].get("allocatable", {})
+        room = _amounts(allocatable)
         passing = Amounts()
         for tenant in self._tenants.get(name, {}).values():
             if tenant.permanent:
                 room -= tenant.amounts
             else:
                 passing += tenant.amounts
-        capacity = self._whole(room)
+        # A core may have a running job and a suspended one. Counting more slots would only cost.
+        counts_pods = "pods" in allocatable and room["pods"] < 2 * room["cpu"]
+        capacity = self._whole(room, counts_pods)
         features = {labels[key] for key in settings.feature_labels if labels.get(key)}
         features |= {k.removeprefix(FEATURE_PREFIX) for k in labels if k.startswith(FEATURE_PREFIX)}
         version = re.findall(r"\d+", raw["status"].get("nodeInfo", {}).get("kubeletVersion", ""))
@@ -156,16 +160,18 @@ class Inventory:
         return Node(
             name,
             capacity,
-            foreign=capacity.minus(self._whole(room - passing)),
+            foreign=capacity.minus(self._whole(room - passing, counts_pods)),
             gpu_model=labels.get(settings.gpu_model_label) if capacity.gpus else None,
             features=frozenset(features),
             can_suspend=resizes and name not in self._refused_resize,
             unschedulable=self._obstacle(raw),
         )
 
-    def _whole(self, amounts: Amounts) -> Resources:
+    def _whole(self, amounts: Amounts, counts_pods: bool) -> Resources:
         gpu = self._settings.gpu_resource
         extended = [(k, n // 1000) for k, n in amounts.items() if "/" in k and k != gpu and n]
+        if counts_pods:
+            extended.append((JOB_SLOTS, amounts["pods"] // 1000))
         cpus, memory_mib = amounts["cpu"] // 1000, amounts["memory"] // _MIB
         return Resources(cpus, memory_mib, amounts[gpu] // 1000, tuple(sorted(extended)))
 

@@ -8,6 +8,7 @@ from manager.backends.kubernetes.nodes import Inventory, requested
 from manager.backends.kubernetes.settings import KubernetesSettings
 from manager.backends.protocol import NodeGone
 from queues import Resources
+from tests.queues.simulation import Simulation
 
 
 def node(ready=True, labels=None, version="v1.34.3", spec=None, **allocatable):
@@ -67,6 +68,20 @@ def test_daemons_lessen_capacity_and_other_pods_are_in_the_way_until_they_end():
     assert reports[-1].node.foreign == Resources(1, 1024)
     nodes.tenant_changed(pod("950m", phase="Succeeded"))
     assert reports[-1].node.foreign == Resources()
+
+
+def test_node_with_more_cores_than_room_for_pods_gets_no_more_jobs_than_fit():
+    nodes, reports = inventory()
+    nodes.node_changed(node(cpu="128", pods="110"))
+    nodes.tenant_changed(pod("0", owner="DaemonSet"))
+    nodes.tenant_changed(pod("0"))
+    sim = Simulation([reports[-1].node])
+    jobs = [sim.submit(runs="1h") for _ in range(128)]
+    assert sum(job.state == "running" for job in jobs) == 108
+    sim.advance("1h")
+    assert sum(job.state == "running" for job in jobs) == 20
+    sim.advance("1h")
+    assert sim.submit(cpus=128).state == "running"
 
 
 def test_pod_counts_as_it_does_for_kube_scheduler():
