@@ -7,6 +7,7 @@ of the store: it is thrown away, and rebuilt as after a crash.
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -28,6 +29,7 @@ Change = Callable[[Records, float], T]
 
 SAVE_EVERY_S = 60  # past usage fades all the time, and losing a minute of it does no harm
 MAX_SLEEP_S = 60
+GATHER_S = 0.01  # after a turn, reports wait this long for company. Requests never wait
 NOT_OPEN = "the manager is starting, stands by, or waits for its database. Try again shortly."
 
 
@@ -46,7 +48,8 @@ class Writer:
         self._requests: list[tuple[Change[Any], asyncio.Future[Any]]] = []
         self._repeat = False
         self._next: asyncio.Handle | None = None
-        self._soon = False
+        self._due = math.inf
+        self._last_turn = -math.inf
         self._saved_at = 0.0
         self.nodes: dict[str, list[Report]] = {}
         """The last word on each node, for a core that is rebuilt."""
@@ -94,29 +97,31 @@ class Writer:
             if report.removed:
                 del self.nodes[report.name]
         self._reports.append(report)
-        self._wake()
+        self._wake(self._last_turn + GATHER_S)
 
     async def write(self, change: Change[T]) -> T:
         """Call `change` in the next turn. It may refuse, but only before it changes anything."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._requests.append((change, future))
-        self._wake()
+        self._wake(-math.inf)
         return await future
 
     def save_soon(self) -> None:
         """What the core keeps besides jobs has changed."""
         self._saved_at = 0.0
 
-    def _wake(self) -> None:
-        if not self._soon:
+    def _wake(self, due: float) -> None:
+        """See that there is a turn by this time on the event loop's clock."""
+        if due < self._due:
             if self._next:
                 self._next.cancel()
-            self._next, self._soon = asyncio.get_running_loop().call_soon(self._turn), True
+            loop, self._due = asyncio.get_running_loop(), due
+            self._next = loop.call_later(max(due - loop.time(), 0), self._turn)
 
     def _turn(self) -> None:
         if self._next:
             self._next.cancel()
-        self._soon = False
+        self._due = math.inf
         requests, self._requests = self._requests, []
         if (records := self._records) is None:
             return _answer([(future, Unavailable(NOT_OPEN)) for _, future in requests])
@@ -134,9 +139,9 @@ class Writer:
                 self._backend.forget(report.attempt)
         _guarded(lambda: self._committed(records))
         _answer(answers)
-        if not self._soon and (wake_at := records.workload.wake_at()) is not None:
-            delay = min(max(wake_at - self._clock.now(), 0.001), MAX_SLEEP_S)
-            self._next = asyncio.get_running_loop().call_later(delay, self._turn)
+        self._last_turn = asyncio.get_running_loop().time()
+        if (wake_at := records.workload.wake_at()) is not None:
+            self._wake(self._last_turn + min(max(wake_at - self._clock.now(), 0.001), MAX_SLEEP_S))
         return None
 
     def _decide(
