@@ -33,6 +33,7 @@ RECONNECT_S = 60  # long enough for a restart, or for a standby to take over
 RECONNECT_PAUSE_S = 0.25
 PAGE_SIZE = 10_000
 _GATEWAY_STATUSES = (502, 503, 504)
+_NO_ROUTE = ("Not Found", "Method Not Allowed")  # the framework's words, and not the manager's
 _ERRORS = (Unauthenticated, Forbidden, NotFound, Conflict, TooLarge, TooMany, Unavailable)
 
 
@@ -177,6 +178,8 @@ class Client:
 
     def target(self, path: str, params: Mapping[str, Any] | None = None) -> str:
         """The path and query, quoted. A list repeats its parameter, and None leaves it out."""
+        if "" in path.split("/")[1:]:
+            raise NotFound("a name is empty. Does it come from a variable that is not set?")
         target = f"{wire.host_and_prefix(self.address.url)[1]}/api/v1{path}"
         if not params and target.isascii() and target.replace("/", "").isalnum():
             return target
@@ -198,6 +201,11 @@ class Client:
             if status in _GATEWAY_STATUSES:
                 return self.lost(f"its proxy answered {status}")
             detail = f"{self.address.url} answered {status}. Check the address, and its log."
+        if detail in _NO_ROUTE:
+            detail = (
+                "the manager has nothing of that name. Check that the name has no slash, that "
+                "the address is right, and that the manager is as new as this command."
+            )
         kinds = {kind.status: kind for kind in _ERRORS}
         return kinds.get(status, RidgeError)(detail)
 

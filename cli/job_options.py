@@ -72,7 +72,7 @@ _SECTIONS = {
     "Resources (for each node)": [
         _Flag("--cpus -c", "N", str, _parsed("cpus", _count), "Cores. The default is one."),
         _Flag("--mem", "SIZE", str, _parsed("memory_mib", values.parse_memory_request),
-              "Memory, such as 512M or 4G."),
+              "Memory, such as 512M or 4G. A bare number is MiB."),
         _Flag("--gpus", "[MODEL:]N", str, values.parse_gpus, "GPUs, such as 2 or a100:2."),
         _Flag("--nodes -N", "N", str, values.parse_nodes, "How many nodes."),
         _Flag("--exclusive", None, bool, "exclusive", "Take whole nodes."),
@@ -85,9 +85,10 @@ _SECTIONS = {
               "Keep off these nodes."),
     ],
     "Scheduling": [
-        _Flag("--queue -q", "QUEUE", str, "queue", "interactive, normal or longtime."),
+        _Flag("--queue -q", "QUEUE", str, "queue", "interactive, normal, longtime or backfill."),
         _Flag("--time -t", "DURATION", str, _parsed("time_limit_s", values.parse_time_limit),
-              "End the job after this much running: 90s, 10m, 4h, 2d or 1:30:00."),
+              "End the job after this much running: 90s, 10m, 4h, 2d or 1:30:00. "
+              "A bare number is minutes."),
         _Flag("--priority", "BAND", _Band, "priority",
               "lowest, below-normal, normal, above-normal or highest."),
         _Flag("--group", "GROUP", str, "group", "The group that is charged."),
@@ -112,7 +113,7 @@ _SECTIONS = {
     ],
     "Surroundings": [
         _Flag("--name -J", "NAME", str, "name", "The name in listings."),
-        _Flag("--directory -D", "DIR", str, _parsed("directory", os.path.abspath),
+        _Flag("--directory -D", "DIR", str, _parsed("directory", values.parse_folder),
               "Where the job starts. The default is here."),
         _Flag("--env", "NAME=VALUE", _Many, _environment, "Set an environment variable."),
         _Flag("--clean-env", None, bool, "clean_environment",
@@ -128,10 +129,11 @@ _SECTIONS = {
               "Any text to keep with the job."),
     ],
     "Files": [
-        _Flag("--output -o", "FILE", str, "output",
+        _Flag("--output -o", "FILE", str, _parsed("output", os.path.expanduser),
               "The default is ridge-%j.out. %j is the id, %x the name, %A_%a an array's task."),
-        _Flag("--error -e", "FILE", str, "error", "For stderr. The default is the output file."),
-        _Flag("--input", "FILE", str, "input", "For stdin."),
+        _Flag("--error -e", "FILE", str, _parsed("error", os.path.expanduser),
+              "For stderr. The default is the output file."),
+        _Flag("--input", "FILE", str, _parsed("input", os.path.expanduser), "For stdin."),
         _Flag("--append", None, bool, "append", "Add to the files instead of emptying them."),
     ],
     "Many tasks": [

@@ -1,13 +1,11 @@
 """The entry point of `ridge`. However a command fails, the user gets one line."""
 
-import io
-import os
-import signal
 import sys
 from typing import Annotated
 
 import typer
 
+from cli import stdio
 from cli.display import note
 from cli.menu import Menu
 from manager.errors import RidgeError
@@ -46,7 +44,7 @@ def ridge(
 
 
 def main() -> int:
-    _prepare_streams()
+    stdio.prepare_streams()
     try:
         code = app(prog_name="ridge", standalone_mode=False)
         sys.stdout.flush()
@@ -55,25 +53,12 @@ def main() -> int:
     except typer.TyperException as error:
         return _misused(error)
     except (KeyboardInterrupt, typer.Abort):
-        return 128 + signal.SIGINT
+        return stdio.INTERRUPTED
     except OSError as error:
-        # Python would try again at exit to flush what a closed pipe or a full disk did not take.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):
-            return 128 + signal.SIGPIPE
-        cause = error.strerror or str(error)
-        return _fail(f"{error.filename}: {cause}." if error.filename else f"{cause}.")
+        stdio.abandon_output()
+        broken = isinstance(error, BrokenPipeError)
+        return stdio.BROKEN_PIPE if broken else _fail(stdio.in_words(error))
     return code if isinstance(code, int) else 0
-
-
-def _prepare_streams() -> None:
-    # If stdin, stdout or stderr is closed, the manager's socket would take its number.
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(descriptor)
-    sys.stdout = sys.stdout or os.fdopen(1, "w")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
 
 
 def _misused(error: typer.TyperException) -> int:

@@ -22,6 +22,7 @@ _SECTIONS = {
     "The manager": "serve stop reload backup restore cluster slurm",
 }
 _SYNONYMS = {"ls": "jobs", "list": "jobs", "ps": "jobs", "queue": "jobs", "kill": "cancel"}
+_OPTIONS = {"help": "`ridge --help`, or `ridge COMMAND --help`", "version": "`ridge --version`"}
 
 
 def command_names() -> list[str]:
@@ -106,6 +107,7 @@ class Menu(TyperGroup):
                 return None
             hint = did_you_mean(_SYNONYMS.get(cmd_name, cmd_name), names)
             hint = hint if hint.endswith("?") else "`ridge --help` lists them."
+            hint = f"Did you mean {_OPTIONS[cmd_name]}?" if cmd_name in _OPTIONS else hint
             ctx.fail(f"there is no command {cmd_name!r}. {hint}")
         app = importlib.import_module(f"{commands.__name__}.{cmd_name}").app
         _adopt(app)

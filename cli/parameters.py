@@ -9,7 +9,7 @@ from cli.client import Client
 from cli.display import plain
 from manager.errors import RidgeError
 
-QUEUES = ("interactive", "normal", "longtime")
+QUEUES = ("interactive", "normal", "longtime", "backfill")
 _COMPLETIONS = 200
 
 

@@ -12,10 +12,10 @@ from cli.display import warn
 from cli.job_options import Fields, merged
 from cli.menu import typed_words
 from cli.shapes import settle
+from cli.surroundings import current_folder, sendable
 from cli.values import read_file
 from manager.errors import RidgeError
 
-MAX_SCRIPT_BYTES = 4 * 2**20
 _LONE_UNIT = r"(?i)[kmgt]i?b?|[smhd]|(sec|second|min|minute|hour|day)s?"
 
 
@@ -61,21 +61,15 @@ def from_here(request: Fields) -> Fields:
     inherited = {} if request.pop("clean_environment", False) else inherited_environment()
     request["environment"] = inherited | request.get("environment", {})
     if "directory" not in request:
-        try:
-            request["directory"] = os.getcwd()
-        except FileNotFoundError:
-            raise RidgeError("this directory has been removed. Change to another.") from None
+        request["directory"] = current_folder()
     return request
 
 
 def inherited_environment() -> dict[str, str]:
-    """Ours, without the token: the job gets one of its own, and ours must not be stored."""
-    variables = {}
-    for name, value in os.environ.items():
-        if re.search("[\udc80-\udcff]", name + value):
-            warn(f"the variable {name} is not UTF-8, so the job does not get it.")
-        elif name and name != "RIDGE_TOKEN":
-            variables[name] = value
+    warnings: list[str] = []
+    variables = sendable(os.environ, warnings)
+    for warning in warnings:
+        warn(warning)
     return variables
 
 
@@ -87,12 +81,12 @@ def submit(client: Client, request: Fields) -> dict[str, Any]:
 
 
 def _script(path: str) -> Fields:
+    from cli.slurm.script import MAX_SCRIPT_BYTES
     from cli.slurm.submission import script_fields
 
     data = read_file(path, MAX_SCRIPT_BYTES, "script")
     if data.startswith(b"\x7fELF"):
         raise RidgeError(f"{path} is a program, not a script. Run it with: ridge submit -- {path}")
-    fields: Fields
     fields, warnings = script_fields(data, path)
     for warning in warnings:
         warn(warning)

@@ -1,9 +1,10 @@
 """Reads the values of options as people type them."""
 
+import os
 import re
 from datetime import date, datetime, time, timedelta
-from pathlib import Path
 
+from cli.surroundings import current_folder
 from manager.errors import RidgeError, did_you_mean
 from manager.units import parse_duration, parse_memory
 
@@ -59,6 +60,12 @@ def _padded(clock: str) -> str:
     return ":".join(part.zfill(2) for part in clock.split(":"))
 
 
+def parse_folder(text: str) -> str:
+    """A whole path. The shell leaves the `~` of `--directory=~/run` to us."""
+    path = os.path.expanduser(text)
+    return os.path.normpath(path if os.path.isabs(path) else os.path.join(current_folder(), path))
+
+
 def parse_pair(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (name and equals):
@@ -85,7 +92,9 @@ def split_commas(texts: list[str]) -> list[str]:
 def read_file(path: str, limit: int, what: str) -> bytes:
     """`-` is stdin. Reading stops at the limit, so an endless file is refused at once."""
     try:
-        with open(0 if path == "-" else Path(path), "rb", closefd=path != "-") as file:
+        with open(
+            0 if path == "-" else os.path.expanduser(path), "rb", closefd=path != "-"
+        ) as file:
             data = file.read(limit + 1)
     except OSError as error:
         raise RidgeError(f"cannot read the {what} {path}: {error.strerror}.") from None

@@ -36,14 +36,18 @@ def wait(
         note(f"error: not all jobs have ended after {timeout}.")
         raise typer.Exit(TIMED_OUT)
 
-    patience = parse_duration(timeout) if timeout else 0
+    patience = None if timeout is None else parse_duration(timeout)
     client = Client()
     # A wrong id is told now, not after hours of waiting for the jobs before it.
     jobs = [client.get(job_path(ref)) for ref in split_commas(ids) or ids]
-    signal.signal(signal.SIGALRM, give_up)
-    signal.setitimer(signal.ITIMER_REAL, patience)
+    if patience is not None and not all(job["ended_at"] for job in jobs):
+        if not patience:  # to the timer, zero means never
+            give_up()
+        signal.signal(signal.SIGALRM, give_up)
+        signal.setitimer(signal.ITIMER_REAL, patience)
     jobs = [job if job["ended_at"] else client.wait(label(job)) for job in jobs]
-    signal.setitimer(signal.ITIMER_REAL, 0)
+    if patience:
+        signal.setitimer(signal.ITIMER_REAL, 0)
     if as_json:
         print_json(jobs)
     failures = [job for job in jobs if job["state"] != "completed"]

@@ -6,10 +6,10 @@ import os
 from typing import Any
 
 from cli.client import Client, job_path
-from cli.slurm.environment import sendable
 from cli.slurm.install import path_with_commands
 from cli.slurm.main import warn
 from cli.slurm.request import Asked, job_fields
+from cli.surroundings import sendable
 from manager.errors import RidgeError
 from manager.slurm.shape import Shape
 from manager.slurm.variables import allocation_variables
@@ -17,7 +17,7 @@ from manager.slurm.variables import allocation_variables
 
 def allocate(client: Client, asked: Asked, **request: Any) -> int:
     """Submit the job, and give its id. With `--immediate`, it runs by then."""
-    environment = sendable(dict(os.environ), asked.warnings)
+    environment = sendable(os.environ, asked.warnings)
     environment["PATH"] = path_with_commands(environment.get("PATH", os.defpath))
     request |= {"run_on": "first", "requeue": False, "environment": environment}
     request |= job_fields(asked)

@@ -114,8 +114,8 @@ class Grammar:
         for position, letter in enumerate(text[1:], 2):
             name = self._short.get(letter)
             if name is None:
-                message = f"unrecognized option '-{letter}' in {shortened(text)!r}. See --help."
-                raise RidgeError(at(place, message))
+                word = f" in {shortened(text)!r}" if len(text) > 2 else ""
+                raise RidgeError(at(place, f"unrecognized option '-{letter}'{word}. See --help."))
             if self.takes[name] != FLAG:
                 yield self._completed(Option(name, text[position:] or None, place), rest)
                 return

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import pwd
 from typing import Any
 
 from cli.client import Client, job_path
@@ -11,7 +10,7 @@ from cli.slurm import records
 from cli.slurm.columns import one_line
 from cli.slurm.main import SLURM_VERSION
 from cli.slurm.moments import format_clock, format_moment
-from cli.slurm.partitions import DEFAULT_PARTITION, node_gres, node_state, partitions
+from cli.slurm.partitions import DEFAULT_PARTITION, node_features, node_gres, node_state, partitions
 from cli.slurm.records import label
 from cli.slurm.squeue import MIN_JOB_AGE_S, end_time
 from manager.errors import Forbidden, RidgeError
@@ -49,9 +48,7 @@ def _job(client: Client, job: dict[str, Any]) -> Lines:
     request: dict[str, Any] = {}
     with contextlib.suppress(Forbidden):
         request = client.get(job_path(job["id"], "request"))
-    user = job["user"]
-    with contextlib.suppress(KeyError):
-        user += f"({pwd.getpwnam(user).pw_uid})"
+    user = job["user"] + (f"({uid})" if (uid := records.uid(job)) else "")
     array = ""
     if job["task_id"] is not None:
         array = f" ArrayJobId={job['parent_id']} ArrayTaskId={job['task_id']}"
@@ -95,7 +92,7 @@ def _job(client: Client, job: dict[str, Any]) -> Lines:
 
 
 def _node(node: dict[str, Any], every: list[dict[str, Any]]) -> Lines:
-    features = ",".join(node["features"]) or "(null)"
+    features = node_features(node)
     its = ",".join(partition["name"] for partition in every if node in partition["nodes"])
     return [
         f"NodeName={node['name']}",

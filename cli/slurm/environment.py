@@ -7,6 +7,7 @@ import re
 
 from cli.slurm import install
 from cli.slurm.request import Asked
+from cli.surroundings import sendable
 
 # Slurm builds a login environment for a job that takes none along. This is the core of one.
 _LOGIN_VARIABLES = ("HOME", "LOGNAME", "SHELL", "USER")
@@ -38,18 +39,6 @@ def job_environment(asked: Asked) -> dict[str, str]:
         variables |= _from_file(asked)
     variables["PATH"] = install.path_with_commands(variables.get("PATH", _LOGIN_PATH))
     return sendable(variables, asked.warnings)
-
-
-def sendable(variables: dict[str, str], warnings: list[str]) -> dict[str, str]:
-    """JSON carries only text. A job gets a token of its own, and ours must not be stored."""
-    variables.pop("RIDGE_TOKEN", None)
-    for name, value in list(variables.items()):
-        try:
-            (name + value).encode()
-        except UnicodeEncodeError:
-            warnings.append(f"the variable {name!a} is not UTF-8 text, so it is left out.")
-            del variables[name]
-    return variables
 
 
 def _from_file(asked: Asked) -> dict[str, str]:

@@ -12,11 +12,12 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from cli.slurm.local_task import BLOCK_BYTES, PASSED_ON, in_background
+from cli.slurm.local_task import PASSED_ON, in_background
 from cli.slurm.main import say
 from cli.slurm.request import Asked
 from cli.slurm.step import Step, Task
 from cli.slurm.streams import Sink, Streams
+from cli.wire import BLOCK_BYTES
 from manager.errors import RidgeError
 
 _KILL_AFTER_S = 30  # Slurm's KillWait

@@ -5,32 +5,43 @@ from __future__ import annotations
 import os
 import sys
 
+from cli import stdio
 from cli.slurm.arguments import Inquiry
 from manager.errors import RidgeError
 
 SLURM_VERSION = "22.05.8"  # whose options and output these commands follow; clients parse it
-_BROKEN_PIPE, _INTERRUPTED = 141, 130
 
 
 def main(command: str) -> None:
-    module = f"cli.slurm.{command}"
+    stdio.prepare_streams()
     try:
-        if command == "salloc":
-            use_site_packages()
-        __import__(module)
-        status = sys.modules[module].run(sys.argv[1:])
+        status = _run(command)
         sys.stdout.flush()
-    except Inquiry as inquiry:
-        print(f"slurm {SLURM_VERSION}" if inquiry.version else _help(module, inquiry))
-        status = 0
     except RidgeError as error:
         say(f"error: {error}")
         status = 1
     except BrokenPipeError:
-        os._exit(_BROKEN_PIPE)  # a normal exit would try to flush again
+        stdio.abandon_output()
+        status = stdio.BROKEN_PIPE
+    except OSError as error:
+        stdio.abandon_output()
+        say(f"error: {stdio.in_words(error)}")
+        status = 1
     except KeyboardInterrupt:
-        status = _INTERRUPTED
+        status = stdio.INTERRUPTED
     sys.exit(status)
+
+
+def _run(command: str) -> int:
+    if command == "salloc":
+        use_site_packages()
+    module = f"cli.slurm.{command}"
+    __import__(module)
+    try:
+        return int(sys.modules[module].run(sys.argv[1:]))
+    except Inquiry as inquiry:
+        print(f"slurm {SLURM_VERSION}" if inquiry.version else _help(module, inquiry))
+        return 0
 
 
 def use_site_packages() -> None:

@@ -34,6 +34,10 @@ def node_state(node: dict[str, Any]) -> str:
     return {"busy": "mixed", "full": "allocated"}.get(node["state"]) or str(node["state"])
 
 
+def node_features(node: dict[str, Any]) -> str:
+    return ",".join(node["features"]) or "(null)"
+
+
 def node_gres(node: dict[str, Any], amount: str = "gpus") -> str:
     if not node["gpus"]:
         return "(null)"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import pwd
 import re
 from collections.abc import Iterable, Iterator
 
@@ -86,6 +87,19 @@ def label(job: Job, name: str, default: str = "") -> str:
 
 def partition(job: Job) -> str:
     return label(job, "partition", job["queue"])
+
+
+def uid(job: Job) -> str:
+    """Empty if this machine does not know the job's user."""
+    return _uid_of(job["user"])
+
+
+@functools.cache
+def _uid_of(user: str) -> str:
+    try:
+        return str(pwd.getpwnam(user).pw_uid)
+    except KeyError:
+        return ""
 
 
 def task_count(job: Job) -> int:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from cli.slurm import values
 from cli.slurm.arguments import Option, listed, shortened
 from cli.slurm.vocabulary import REFUSED, WITHOUT_EFFECT
+from cli.surroundings import current_folder
 from manager.errors import RidgeError
 from manager.slurm.shape import LABEL
 
@@ -25,6 +26,7 @@ _AS_LABELS = """
     account comment cpus-per-gpu cpus-per-task mem mem-per-cpu mem-per-gpu mincpus ntasks
     ntasks-per-gpu ntasks-per-node partition qos tmp wckey
 """
+_ONLY_SHOWN = "constraint dependency exclude licenses nice nodelist reservation"
 _RIVALS = (("mem", "mem-per-cpu", "mem-per-gpu"), ("cpus-per-task", "cpus-per-gpu"))
 # The manager knows no lines. A word in its refusal tells which option it is about.
 _BLAMED = {
@@ -101,20 +103,13 @@ def job_fields(asked: Asked) -> dict[str, Any]:
     labels = {name: asked.get(name) for name in _AS_LABELS.split() if name in asked}
     labels |= _nodes(asked) | _gpus(asked, fields)
     labels |= {"overcommit": 1} if "overcommit" in asked else {}
-    for name in ("constraint", "dependency"):  # only to be shown
+    for name in _ONLY_SHOWN.split():
         labels |= {name: shortened(asked.options[name].text or "")} if name in asked else {}
     labels |= {"submit-dir": current_folder(), "submit-host": os.uname().nodename}
     fields["labels"] = {LABEL + name: str(value) for name, value in labels.items()}
     if "licenses" in asked:
         asked.without_effect("licenses", "licenses are not counted")
     return fields
-
-
-def current_folder() -> str:
-    try:
-        return os.getcwd()
-    except OSError:
-        raise RidgeError("the current folder is gone. Change to one that exists.") from None
 
 
 def _refuse_rivals(asked: Asked) -> None:

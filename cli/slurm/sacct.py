@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 
 from cli.client import Client
 from cli.slurm import records
@@ -12,7 +13,7 @@ from cli.slurm.arguments import Choices, Grammar
 from cli.slurm.columns import one_line
 from cli.slurm.moments import format_clock, format_moment, parse_moment
 from cli.slurm.report import Column, print_report, read_columns
-from cli.slurm.selection import matching, me, users
+from cli.slurm.selection import matching, users
 from manager.errors import RidgeError
 
 TYPE_CHECKING = False
@@ -70,6 +71,13 @@ def _requested_memory(job: Job) -> str:
     return records.requested_memory(total)
 
 
+def _wait(job: Job) -> str:
+    end = job["started_at"] or job["ended_at"]
+    until = datetime.fromisoformat(end) if end else datetime.now(UTC)
+    waited = until - datetime.fromisoformat(job["submitted_at"])
+    return format_clock(max(waited.total_seconds(), 0))
+
+
 def _of_job(get: Callable[[Job], object]) -> Callable[[Job], object]:
     return lambda row: "" if row["step"] else get(row)
 
@@ -83,12 +91,15 @@ COLUMNS = [
     Column("AllocCPUS", 10, _cores),
     Column("AllocNodes", 10, lambda job: job["nodes"]),
     Column("AllocTRES", 10, lambda job: records.trackable(job) if job["started_at"] else ""),
+    Column("Cluster", 10, lambda job: job["cluster"]),
     Column("Comment", 14, _labelled("comment")),
+    Column("Constraints", 19, _labelled("constraint")),
     Column("CPUTime", 10, lambda job: format_clock(_cores(job) * int(job["run_time_s"]))),
     Column("CPUTimeRAW", 10, lambda job: _cores(job) * int(job["run_time_s"])),
     Column("DerivedExitCode", 15, _of_job(records.exit_code)),
     Column("Elapsed", 10, lambda job: format_clock(job["run_time_s"])),
     Column("ElapsedRaw", 10, lambda job: int(job["run_time_s"])),
+    Column("Eligible", 19, lambda job: format_moment(job["submitted_at"])),
     Column("End", 19, lambda job: format_moment(job["ended_at"])),
     Column("ExitCode", 8, records.exit_code),
     Column("Group", 9, _of_job(lambda job: job["group"])),
@@ -101,12 +112,16 @@ COLUMNS = [
     Column("NodeList", 15, lambda job: records.nodelist(job) or "None assigned"),
     Column("NTasks", 8, records.task_count),
     Column("Partition", 10, _of_job(records.partition)),
+    Column("Planned", 10, _of_job(_wait)),
+    Column("Priority", 10, _of_job(lambda job: round(job["head_start_s"]))),
     Column("QOS", 10, _labelled("qos")),
     Column("Reason", 22, _of_job(records.reason)),
     Column("ReqCPUS", 8, _cores),
     Column("ReqMem", 10, _of_job(_requested_memory)),
     Column("ReqNodes", 8, lambda job: job["nodes"]),
     Column("ReqTRES", 10, _of_job(records.trackable)),
+    Column("Reservation", 20, _labelled("reservation")),
+    Column("Reserved", 10, _of_job(_wait)),
     Column("Restarts", 8, _of_job(lambda job: job["restarts"])),
     Column("Start", 19, lambda job: format_moment(job["started_at"])),
     Column("State", 10, state),
@@ -116,12 +131,17 @@ COLUMNS = [
         "TimelimitRaw", 10, _of_job(lambda job: int(job["time_limit_s"] or 0) // 60 or "UNLIMITED")
     ),
     Column("TotalCPU", 10, _total_cpu),
+    Column("UID", 6, _of_job(records.uid)),
     Column("User", 9, _of_job(lambda job: job["user"])),
     Column("WCKey", 10, _labelled("wckey")),
     Column("WorkDir", 20, _of_job(lambda job: one_line(job["directory"] or ""))),
 ]
 # Scripts that report efficiency ask for these. Slurm too leaves blank what it did not measure.
-_UNMEASURED = "AveCPU AveRSS AveVMSize MaxDiskRead MaxDiskWrite MaxVMSize SystemCPU UserCPU"
+_UNMEASURED = """
+    AveCPU AveCPUFreq AveDiskRead AveDiskWrite AvePages AveRSS AveVMSize ConsumedEnergy MaxDiskRead
+    MaxDiskWrite MaxPages MaxRSSNode MaxRSSTask MaxVMSize MinCPU SystemCPU TRESUsageInAve
+    TRESUsageInMax TRESUsageInTot UserCPU
+"""
 COLUMNS += [Column(name, 10, lambda job: "") for name in _UNMEASURED.split()]
 
 
@@ -149,9 +169,9 @@ def _rows(client: Client, choices: Choices, arrays: str) -> Iterator[Job]:
     if unit and unit not in _KIB_IN:
         raise RidgeError(f"--units={unit} is not known. Choose from: K, M, G, T.")
     states = records.read_states(choices.items("state"))
-    names = users(client, choices)
+    site, names = client.get("/slurm"), users(client, choices)
     if not (names or refs or "allusers" in choices):
-        names = [me(client)]
+        names = [site["user"]]
     start, end = choices.text("starttime") or "today", choices.text("endtime")
     jobs = records.find(
         client, refs, arrays=arrays, user=names, name=choices.items("name"),
@@ -163,7 +183,7 @@ def _rows(client: Client, choices: Choices, arrays: str) -> Iterator[Job]:
     by_step -= {re.split("[._]", text)[0] for text in refs if not re.search(r"\.[0-9]+$", text)}
     return _with_steps(
         [
-            job | {"unit": unit, "step": ""}
+            job | {"unit": unit, "cluster": site["cluster_name"], "step": ""}
             for job in sorted(matching(jobs, choices, names), key=_by_number)
             if (not states or {state(job), records.state(job)} & states)
             and records.ref(job).partition("_")[0] not in by_step

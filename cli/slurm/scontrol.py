@@ -9,8 +9,9 @@ from collections.abc import Callable
 
 from cli.client import Client, job_path
 from cli.slurm import records, values
-from cli.slurm.arguments import Choices, Grammar
-from manager.errors import RidgeError
+from cli.slurm.arguments import Choices, Grammar, Inquiry
+from cli.slurm.main import say
+from manager.errors import RidgeError, Unavailable, did_you_mean
 from manager.slurm import hostlist
 from manager.units import parse_memory
 
@@ -32,14 +33,14 @@ _EDITS: dict[str, tuple[str, Callable[[str], object]]] = {
 
 def run(argv: list[str]) -> int:
     choices = Choices(GRAMMAR, argv)
-    verb, *words = choices.operands or [""]
+    if not choices.operands:
+        raise Inquiry(GRAMMAR, version=False)
+    verb, *words = choices.operands
     verb = verb.lower()
     if verb == "show" and words:
         _show(words, oneliner="oneliner" in choices)
     elif verb in _ACTIONS and words:
-        client = Client()
-        for ref in records.split_refs(word.rpartition("=")[2] for word in words):
-            client.request("POST", job_path(ref, _ACTIONS[verb]), patient=verb == "requeue")
+        return _act(Client(), _ACTIONS[verb], words)
     elif verb == "update" and words:
         _update(Client(), words)
     elif verb == "ping":
@@ -48,6 +49,24 @@ def run(argv: list[str]) -> int:
     else:
         raise RidgeError(f"{' '.join(choices.operands)!r} is not known here. See scontrol --help.")
     return 0
+
+
+def _act(client: Client, action: str, words: list[str]) -> int:
+    """A job that refuses gets its line, and does not spare the others."""
+    refs = []
+    for ref in records.split_refs(word.rpartition("=")[2] for word in words):
+        tasks = records.find(client, [ref], arrays=records.EACH_TASK) if "[" in ref else []
+        refs += [records.ref(task) for task in tasks] or [ref]
+    status = 0
+    for ref in refs:
+        try:
+            client.request("POST", job_path(ref, action), patient=action == "requeue")
+        except Unavailable:
+            raise
+        except RidgeError as error:
+            say(f"error: {error}")
+            status = 1
+    return status
 
 
 def _show(words: list[str], oneliner: bool) -> None:
@@ -73,6 +92,8 @@ def _update(client: Client, words: list[str]) -> None:
     ref = given.pop("jobid", None) or given.pop("job", None)
     if not ref:
         raise RidgeError("only jobs are updated here: give JobId=ID. For nodes, see ridge --help.")
+    if not given:
+        raise RidgeError("there is nothing to change. Give a value, such as TimeLimit=30.")
     partition = given.pop("partition", None)
     for key in given.keys() - _EDITS.keys():
         raise RidgeError(f"{key} cannot be updated. Choose from: partition, {', '.join(_EDITS)}.")
@@ -83,11 +104,21 @@ def _update(client: Client, words: list[str]) -> None:
     if relative:
         if not (limit_s := client.get(job_path(ref))["time_limit_s"]):
             raise RidgeError(f"job {ref} has no time limit to change. Give a whole one.")
-        edit["time_limit_s"] = limit_s + float(f"{change[0]}{edit['time_limit_s'] or 0}")
+        limit_s += float(f"{change[0]}{edit['time_limit_s'] or 0}")
+        if limit_s <= 0:
+            raise RidgeError(f"TimeLimit={change} leaves job {ref} no time. Take off less.")
+        edit["time_limit_s"] = limit_s
+    queue = partition and _queue_of(client, partition)
     if edit:
         client.patch(job_path(ref), edit)
-    if partition:
-        mapped = client.get("/slurm")["partitions"].get(partition, {"queue": partition})
-        if mapped.get("node_group"):
-            raise RidgeError(f"a job cannot move to the nodes of {partition}. Submit it again.")
-        client.post(job_path(ref, "move"), {"queue": mapped["queue"]})
+    if queue:
+        client.post(job_path(ref, "move"), {"queue": queue})
+
+
+def _queue_of(client: Client, partition: str) -> str:
+    known = client.get("/slurm")["partitions"]
+    if partition not in known:
+        raise RidgeError(f"there is no partition {partition!r}. {did_you_mean(partition, known)}")
+    if known[partition]["node_group"]:
+        raise RidgeError(f"a job cannot move to the nodes of {partition}. Submit it again.")
+    return str(known[partition]["queue"])

@@ -10,7 +10,15 @@ from cli.client import Client
 from cli.slurm.arguments import Choices, Grammar
 from cli.slurm.columns import Layout, one_line
 from cli.slurm.moments import format_clock
-from cli.slurm.partitions import DEFAULT_PARTITION, STATE_CODES, node_gres, node_state, partitions
+from cli.slurm.partitions import (
+    DEFAULT_PARTITION,
+    STATE_CODES,
+    node_features,
+    node_gres,
+    node_state,
+    partitions,
+)
+from manager.errors import RidgeError, did_you_mean
 from manager.slurm import hostlist
 
 TYPE_CHECKING = False
@@ -23,9 +31,9 @@ if TYPE_CHECKING:
     """The nodes that share a line, each with its `partition`."""
 
 GRAMMAR = Grammar("""
-    all|a clusters|cluster|M= exact|e Format|O= format|o= help hide list-reasons|R local long|l
-    noconvert Node|N nodes|n= noheader|h partition|p= responding|r sort|S= states|t= summarize|s
-    usage verbose|v version|V
+    all|a clusters|cluster|M= dead|d exact|e Format|O= format|o= help hide list-reasons|R local
+    long|l noconvert Node|N nodes|n= noheader|h partition|p= responding|r sort|S= states|t=
+    summarize|s usage verbose|v version|V
 """)
 _DEFAULT_FORMATS = {
     "list-reasons": "%20E %9u %19H %N",
@@ -35,6 +43,11 @@ _DEFAULT_FORMATS = {
     "long": "%#P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N",
     "": "%#P %.5a %.10l %.6D %.6t %N",
 }
+# States of Slurm's that no node has here.
+_NEVER = (
+    "cloud", "completing", "failing", "future", "maint", "no_respond", "planned", "power_down",
+    "powered_down", "powering_down", "powering_up", "reboot", "reserved", "resv", "unknown",
+)  # fmt: skip
 # These add up over a line's nodes. Nodes share a line if they agree in all other fields.
 _TOTALS = {"cpusstate", "nodeai", "nodeaiot", "nodelist", "nodes"}
 
@@ -75,14 +88,17 @@ FIELDS: dict[str, Field] = {
     "available": ("a", "AVAIL", _always("up")),
     "cpus": ("c", "CPUS", _of_node(lambda node: node["cpus"])),
     "cpusstate": ("C", "CPUS(A/I/O/T)", _core_counts),
+    "cpusload": ("O", "CPU_LOAD", _always("N/A")),
     "defaulttime": ("L", "DEFAULTTIME", _always("n/a")),
     "disk": ("d", "TMP_DISK", _always("0")),
-    "features": ("f", "AVAIL_FEATURES", _of_node(lambda n: ",".join(n["features"]) or "(null)")),
+    "features": ("f", "AVAIL_FEATURES", _of_node(node_features)),
+    "features_act": ("b", "ACTIVE_FEATURES", _of_node(node_features)),
     "freemem": ("e", "FREE_MEM", _of_node(lambda n: n["memory_mib"] - n["memory_used_mib"])),
     "gres": ("G", "GRES", _of_node(node_gres)),
     "gresused": ("", "GRES_USED", _of_node(lambda node: node_gres(node, "gpus_used"))),
     "groups": ("g", "GROUPS", _always("all")),
     "memory": ("m", "MEMORY", _of_node(lambda node: node["memory_mib"])),
+    "nodeaddr": ("o", "NODE_ADDR", _of_node(lambda node: node["name"])),
     "nodeai": ("A", "NODES(A/I)", lambda line: "/".join(map(str, _node_counts(line)[:2]))),
     "nodeaiot": ("F", "NODES(A/I/O/T)", lambda line: "/".join(map(str, _node_counts(line)))),
     "nodehost": ("n", "HOSTNAMES", _of_node(lambda node: node["name"])),
@@ -95,6 +111,9 @@ FIELDS: dict[str, Field] = {
     "root": ("r", "ROOT", _always("no")),
     "size": ("s", "JOB_SIZE", _always("1-infinite")),
     "socketcorethread": ("z", "S:C:T", _of_node(lambda node: f"1:{node['cpus']}:1")),
+    "sockets": ("X", "SOCKETS", _always("1")),
+    "cores": ("Y", "CORES", _of_node(lambda node: node["cpus"])),
+    "threads": ("Z", "THREADS", _always("1")),
     "statecompact": ("t", "STATE", _of_node(lambda node: STATE_CODES[node_state(node)])),
     "statelong": ("T", "STATE", _of_node(node_state)),
     "time": ("l", "TIMELIMIT", _of_node(_time_limit)),
@@ -106,6 +125,8 @@ FIELDS: dict[str, Field] = {
 
 def run(argv: list[str]) -> int:
     choices = Choices(GRAMMAR, argv)
+    if choices.operands:
+        raise RidgeError(f"{choices.operands[0]!r} is not an option. Name a partition with -p.")
     nodes = _nodes(Client(), choices)
     default = next(
         text
@@ -134,14 +155,28 @@ def run(argv: list[str]) -> int:
 def _nodes(client: Client, choices: Choices) -> list[dict[str, Any]]:
     """Each node once for each of its partitions."""
     names = set(hostlist.expand(choices.text("nodes") or ""))
-    states = [state.lower() for state in choices.items("states") if state.lower() != "all"]
-    if "list-reasons" in choices:
-        states = states or ["down", "drain"]
+    states = _states(choices)
     return [
         node | {"partition": partition}
         for partition in partitions(client)
         if partition["name"] in (choices.items("partition") or [partition["name"]])
         for node in partition["nodes"]
-        if (not names or node["name"] in names)
-        and (not states or node_state(node).startswith(tuple(states)))
+        if (not names or node["name"] in names) and node_state(node) in states
     ]
+
+
+def _states(choices: Choices) -> set[str]:
+    default = ["down", "drain"] if "list-reasons" in choices else ["all"]
+    states: set[str] = set()
+    for word in map(str.lower, choices.items("states") or default):
+        meant = {
+            state
+            for state, code in STATE_CODES.items()
+            if word in ("all", code) or state.startswith(word)
+        }
+        if not meant and not any(state.startswith(word) for state in _NEVER):
+            raise RidgeError(f"{word!r} is not a node's state. {did_you_mean(word, STATE_CODES)}")
+        states |= meant
+    if "dead" in choices:
+        states &= {"down"}
+    return states - {"down"} if "responding" in choices else states

@@ -61,8 +61,8 @@ def _gres(job: Job) -> str:
     return f"gres:gpu:{job['gpus']}" if job["gpus"] else "N/A"
 
 
-def _labelled(name: str) -> Callable[[Job], str]:
-    return lambda job: one_line(label(job, name, "(null)"))
+def _labelled(name: str, default: str = "(null)") -> Callable[[Job], str]:
+    return lambda job: one_line(label(job, name) or default)
 
 
 FIELDS: dict[str, Field] = {
@@ -79,27 +79,35 @@ FIELDS: dict[str, Field] = {
     "cpus-per-task": ("", "CPUS_PER_TASK", lambda job: label(job, "cpus-per-task", "1")),
     "dependency": ("E", "DEPENDENCY", _labelled("dependency")),
     "endtime": ("e", "END_TIME", end_time),
+    "excnodes": ("x", "EXC_NODES", _labelled("exclude", "")),
     "exit_code": ("", "EXIT_CODE", lambda job: job["exit_code"] or 0),
     "feature": ("f", "FEATURES", _labelled("constraint")),
     "gres": ("", "TRES_PER_NODE", _gres),
     "groupname": ("g", "GROUP", lambda job: job["group"]),
     "jobarrayid": ("i", "JOBID", records.ref),
     "jobid": ("A", "JOBID", lambda job: job["id"]),
+    "licenses": ("W", "LICENSES", _labelled("licenses")),
     "mincpus": ("c", "MIN_CPUS", lambda job: job["cpus"]),
     "minmemory": ("m", "MIN_MEMORY", records.requested_memory),
+    "mintmpdisk": ("d", "MIN_TMP_DISK", _labelled("tmp", "0")),
     "name": ("j", "NAME", lambda job: job["name"]),
+    "nice": ("y", "NICE", _labelled("nice", "0")),
     "nodelist": ("N", "NODELIST", records.nodelist),
     "numcpus": ("C", "CPUS", lambda job: job["cpus"] * job["nodes"]),
     "numnodes": ("D", "NODES", lambda job: job["nodes"]),
     "numtasks": ("", "TASKS", records.task_count),
+    "oversubscribe": ("h", "OVER_SUBSCRIBE", lambda job: "NO"),
     "partition": ("P", "PARTITION", records.partition),
     "priority": ("p", "PRIORITY", lambda job: round(job["head_start_s"])),
     "prioritylong": ("Q", "PRIORITY", lambda job: round(job["head_start_s"])),
     "qos": ("q", "QOS", _labelled("qos")),
     "reason": ("r", "REASON", reason),
     "reasonlist": ("R", "NODELIST(REASON)", _where_or_why),
+    "reqnodes": ("n", "REQ_NODES", _labelled("nodelist", "")),
+    "reservation": ("v", "RESERVATION", _labelled("reservation")),
     "restartcnt": ("", "RESTART_COUNT", lambda job: job["restarts"]),
     "schednodes": ("Y", "SCHEDNODES", lambda job: "(null)"),
+    "sct": ("z", "S:C:T", lambda job: "*:*:*"),
     "starttime": ("S", "START_TIME", lambda job: format_moment(_start(job), "N/A")),
     "state": ("T", "STATE", state),
     "statecompact": ("t", "ST", lambda job: CODES[state(job)]),
@@ -109,8 +117,10 @@ FIELDS: dict[str, Field] = {
     "timeleft": ("L", "TIME_LEFT", _time_left),
     "timelimit": ("l", "TIME_LIMIT", lambda job: format_clock(job["time_limit_s"], short=True)),
     "timeused": ("M", "TIME", lambda job: format_clock(job["run_time_s"], short=True)),
+    "tres": ("", "TRES_ALLOC", records.trackable),
     "tres-alloc": ("", "TRES_ALLOC", records.trackable),
     "tres-per-node": ("b", "TRES_PER_NODE", _gres),
+    "userid": ("U", "UID", records.uid),
     "username": ("u", "USER", lambda job: job["user"]),
     "wckey": ("w", "WCKEY", _labelled("wckey")),
     "workdir": ("Z", "WORK_DIR", lambda job: one_line(job["directory"] or "")),
@@ -121,18 +131,19 @@ def run(argv: list[str]) -> int:
     choices = Choices(GRAMMAR, argv)
     default = _START if "start" in choices else _LONG if "long" in choices else _SHORT
     layout = Layout(FIELDS, choices, os.environ.get("SQUEUE_FORMAT", default))
+    pause_s = count(choices.text("iterate") or "") if "iterate" in choices else 0
     client = Client()
     while True:
         jobs = _jobs(client, choices)
         if order := choices.text("sort") or ("start" in choices and "S"):
             layout.sort(jobs, order)
-        if ("long" in choices or "iterate" in choices) and "noheader" not in choices:
+        if ("long" in choices or pause_s) and "noheader" not in choices:
             print(time.ctime())
         layout.print(jobs, heading="noheader" not in choices)
-        if "iterate" not in choices:
+        if not pause_s:
             return 0
         print(flush=True)
-        time.sleep(count(choices.text("iterate") or ""))
+        time.sleep(pause_s)
 
 
 def _jobs(client: Client, choices: Choices) -> list[Job]:

@@ -12,12 +12,13 @@ from typing import Any
 from cli.client import Client, Outage, Unreachable
 from cli.slurm import values
 from cli.slurm.arguments import Option
-from cli.slurm.environment import exported, sendable
+from cli.slurm.environment import exported
 from cli.slurm.launcher import Running
 from cli.slurm.local_task import LocalTask
 from cli.slurm.main import use_site_packages
-from cli.slurm.request import Asked, current_folder
+from cli.slurm.request import Asked
 from cli.slurm.step import Step, Task
+from cli.surroundings import current_folder, sendable
 from manager.errors import RidgeError
 
 AGENT_ORDER = "RIDGE_STEP_AGENT"
@@ -70,20 +71,12 @@ class Starter:
         if str(task.rank) != self._own_rank:
             from cli.attach import execute
 
-            return execute(
-                Client(),
-                self._step.job_id,
-                command,
-                rank=task.rank,
-                terminal=True,
-                **self._far(task),
-            )
+            how = self._far(task) | {"rank": task.rank, "terminal": True}
+            return execute(Client(), self._step.job_id, command, **how)
         try:
             os.chdir(self.directory)
-            for number in (
-                signal.SIGPIPE,
-                signal.SIGXFSZ,
-            ):  # Python ignores these, and exec keeps that
+            # Python ignores these, and exec keeps that.
+            for number in (signal.SIGPIPE, signal.SIGXFSZ):
                 signal.signal(number, signal.SIG_DFL)
             os.execvpe(command[0], command, self._variables(task))
         except OSError as error:
@@ -149,7 +142,9 @@ def _read_programs(path: str) -> list[tuple[list[range] | None, list[str]]]:
             (None if tasks == "*" else [values.span(part) for part in tasks.split(",")], command)
             for tasks, *command in lines
         ]
-    except (OSError, ValueError, RidgeError) as error:
+    except OSError as error:
+        raise option.refusal(f"cannot read it: {error.strerror}. Check the path.") from None
+    except (ValueError, RidgeError) as error:
         raise option.refusal(f"{error}. Write lines such as: 0-3 ./worker %t") from None
 
 

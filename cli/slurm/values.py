@@ -152,7 +152,7 @@ def mail_types(text: str) -> list[str]:
 
 
 def licenses(text: str) -> str:
-    if any(item.partition(":")[2] not in ("", "1") for item in listed(text)):
+    if any(item.replace("*", ":").partition(":")[2] not in ("", "1") for item in listed(text)):
         raise RidgeError("licenses are not counted. Limit the jobs with --array=...%N instead.")
     return text
 
@@ -190,7 +190,8 @@ def host_file(path: str) -> list[str]:
         with open(path, encoding="utf-8-sig") as file:
             return hostlist.expand(re.sub("#.*", "", file.read(2**20)))
     except (OSError, UnicodeDecodeError) as error:
-        raise RidgeError(f"cannot read the list of nodes: {error}. Check the path.") from None
+        cause = getattr(error, "strerror", "it is not UTF-8 text")
+        raise RidgeError(f"cannot read the list of nodes: {cause}. Check the path.") from None
 
 
 READERS: dict[str, Callable[[str], object]] = {

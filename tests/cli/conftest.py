@@ -13,7 +13,8 @@ def background(live):
     def start(*args, **options):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         command = [RIDGE, *map(str, args)]
-        started.append(subprocess.Popen(command, cwd=live.work, env=live.env, **pipes | options))
+        options = pipes | {"cwd": live.work, "env": live.env} | options
+        started.append(subprocess.Popen(command, **options))
         return started[-1]
 
     yield start

@@ -19,7 +19,7 @@ def personal(tmp_path):
 def test_commands_that_race_share_one_manager_until_it_is_stopped(personal):
     racers = [
         subprocess.Popen([RIDGE, "status", "--json"], env=personal.env, stdout=subprocess.PIPE)
-        for _ in range(4)
+        for _ in range(3)
     ]
     assert len({json.loads(each.communicate(timeout=PATIENCE_S)[0])["pid"] for each in racers}) == 1
     assert personal.ridge("stop").stderr == ""

@@ -28,7 +28,6 @@ def ridge(monkeypatch, capsys, tmp_path):
         return sent.pop() if sent else run.stderr
 
     monkeypatch.setattr(Client, "submit", submit)
-    monkeypatch.setenv("RIDGE_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
     Path("job.sh").write_text("#!/bin/sh\necho hi\n")
     return run
@@ -73,6 +72,19 @@ def test_options_become_fields(ridge, options, fields):
     request = ridge(f"submit {options} -- true")
     assert {key: request[key] for key in fields} == fields
     JobRequest.model_validate(request)
+
+
+def test_a_tilde_that_the_shell_left_is_the_home(ridge, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ann")
+    request = ridge("submit --directory=~/run --output=~/%j.out --error=err -- true")
+    paths = [request[key] for key in ("directory", "output", "error")]
+    assert paths == ["/home/ann/run", "/home/ann/%j.out", "err"]
+
+
+def test_a_variable_that_is_not_text_is_named_and_left_out(ridge, monkeypatch):
+    monkeypatch.setitem(os.environb, b"ODD", b"\xff")
+    assert "ODD" not in ridge("submit -- true")["environment"]
+    assert "'ODD' is not UTF-8" in ridge.stderr
 
 
 def test_every_field_of_a_request_has_an_option(ridge):
@@ -128,6 +140,7 @@ def test_what_follows_a_script_is_its_own(ridge):
         ("submit /dev/zero", "larger than 4 MiB"),
         ("run", "there is nothing to run"),
         ("sumbit job.sh", "Did you mean submit?"),
+        ("help submit", "ridge COMMAND --help"),
         ("show job.sh", "not a job's id"),
     ],
 )

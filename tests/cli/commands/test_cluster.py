@@ -1,12 +1,10 @@
 """`ridge cluster` as far as it goes without kind. tests/charts runs the rest on a real cluster."""
 
 import json
-import os
-import subprocess
 
 import pytest
 
-from tests.harness import RIDGE
+from cli.main import main
 
 # Notes how it was called, and answers as the real program would.
 STAND_IN = """#!/bin/sh
@@ -21,10 +19,12 @@ esac
 
 
 @pytest.fixture
-def ridge(tmp_path):
+def ridge(tmp_path, monkeypatch):
     def run(*words, path=f"{tmp_path}:/usr/bin:/bin"):
-        env = os.environ | {"PATH": path, "CALLS": str(tmp_path / "calls")}
-        return subprocess.run([RIDGE, "cluster", *words], env=env, capture_output=True, text=True)
+        monkeypatch.setenv("PATH", path)
+        monkeypatch.setenv("CALLS", str(tmp_path / "calls"))
+        monkeypatch.setattr("sys.argv", ["ridge", "cluster", *words])
+        return main()
 
     for name in ("docker", "kind", "kubectl", "helm"):
         (tmp_path / name).write_text(STAND_IN)
@@ -34,19 +34,19 @@ def ridge(tmp_path):
 
 def test_up_makes_gpu_nodes_and_logs_in_and_down_logs_out(ridge, tmp_path):
     tokens = tmp_path / "ridge-home/tokens.json"
-    assert ridge("up", "--shared", str(tmp_path), "--port", "9000").returncode == 0
+    assert ridge("up", "--shared", str(tmp_path), "--port", "9000") == 0
     first, *workers = json.loads((tmp_path / "calls.kind").read_text())["nodes"]
     assert first["extraPortMappings"][0]["listenAddress"] == "127.0.0.1"
     assert [node["extraMounts"][0]["containerPath"] for node in workers] == [str(tmp_path)] * 3
     calls = (tmp_path / "calls").read_text().splitlines()
     assert [call.split()[5] for call in calls if " patch " in call] == ["w2", "w3"]
     assert json.loads(tokens.read_text()) == {"http://127.0.0.1:9000": "secret"}
-    assert ridge("down").returncode == 0
+    assert ridge("down") == 0
     assert json.loads(tokens.read_text()) == {}
 
 
-def test_missing_program_is_named(ridge, tmp_path):
+def test_missing_program_is_named(ridge, tmp_path, capsys):
     (tmp_path / "kind").unlink()
-    done = ridge("up", path=str(tmp_path))
-    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
-    assert "needs kind" in done.stderr
+    assert ridge("up", path=str(tmp_path)) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "needs kind" in line

@@ -1,39 +1,59 @@
 """A job's life, steered from the command line."""
 
+import json
 from pathlib import Path
+from subprocess import CompletedProcess
 
 import pytest
 
+from cli.main import main
+
 CONFIG = '[local]\ncpus = 4\nmemory = "4G"\n'
+FIXED_FIELDS = """
+    id name user queue state reason exit_code restarts cpus memory_mib gpus time_limit_s hosts
+    submitted_at started_at ended_at estimated_start
+"""
 
 
-def submit(live, *args, **options):
-    done = live.ridge("submit", *args, **options)
-    assert done.returncode == 0, done.stderr
-    return int(done.stdout)
+@pytest.fixture
+def ridge(live, monkeypatch, capsys):
+    """Runs a command in this process, which is ten times as quick as starting one."""
+    monkeypatch.setenv("RIDGE_HOME", str(live.home))
+    monkeypatch.chdir(live.work)
+
+    def run(*args):
+        monkeypatch.setattr("sys.argv", ["ridge", *map(str, args)])
+        return CompletedProcess(args, main(), *capsys.readouterr())
+
+    return run
 
 
-def test_a_script_on_stdin_runs_and_its_output_can_be_read(live):
-    job = submit(live, "--name", "greet", "-", "world", input='echo "hello $1"\r\n')
-    assert live.ridge("wait", job).returncode == 0
-    assert live.ridge("logs", job).stdout == "hello world\n"
-    assert live.ridge_json("show", job)["exit_code"] == 0
-    assert [each["id"] for each in live.ridge_json("jobs", "--all", "--name", "greet")] == [job]
-    assert live.ridge_json("jobs") == []
+def test_a_script_on_stdin_runs_and_its_output_can_be_read(live, ridge):
+    job = int(live.ridge("submit", "-J", "greet", "-", "world", input='echo "hello $1"\r\n').stdout)
+    assert ridge("wait", job).returncode == 0
+    assert ridge("logs", job).stdout == "hello world\n"
+    shown = json.loads(ridge("show", job, "--json").stdout)
+    assert shown["exit_code"] == 0
+    assert shown.keys() >= set(FIXED_FIELDS.split())
+    listed = json.loads(ridge("jobs", "--all", "--name", "greet", "--json").stdout)
+    assert [each["id"] for each in listed] == [job]
+    assert json.loads(ridge("jobs", "--json").stdout) == []
 
 
-def test_wait_fails_unless_all_jobs_completed(live):
+def test_wait_fails_unless_all_jobs_completed(live, ridge):
     good, bad = live.submit("true"), live.submit("exit 3")
-    done = live.ridge("wait", good, bad)
+    done = ridge("wait", good, bad)
     assert done.returncode == 1
     assert done.stderr.startswith(f"Job {bad} ended as failed")
 
 
-def test_wait_gives_up_when_told_to(live):
-    assert live.ridge("wait", "--timeout", "50ms", live.submit("true", hold=True)).returncode == 124
+def test_wait_gives_up_when_told_to(live, ridge):
+    job = live.submit("true", hold=True)
+    assert live.ridge("wait", "--timeout", "50ms", job).returncode == 124
+    assert ridge("wait", "--timeout", "0", job).returncode == 124
 
 
-def test_a_job_is_edited_moved_released_suspended_resumed_and_cancelled(live):
+def test_a_job_is_edited_moved_released_suspended_resumed_and_cancelled(live, ridge):
     job = live.submit("sleep 600", hold=True)
     for args, expected in [
         (["edit", job, "--cpus", 2, "--time", "1h"], {"cpus": 2, "time_limit_s": 3600}),
@@ -43,41 +63,41 @@ def test_a_job_is_edited_moved_released_suspended_resumed_and_cancelled(live):
         (["resume", job], {"state": "running"}),
         (["cancel", job], {"state": "cancelled"}),
     ]:
-        done = live.ridge(*args)
+        done = ridge(*args)
         assert (done.returncode, done.stderr) == (0, "")
         live.until(job, **expected)
 
 
-def test_an_unknown_id_does_not_spare_the_other_jobs(live):
+def test_an_unknown_id_does_not_spare_the_other_jobs(live, ridge):
     job = live.submit("true", begin="2099-01-01T00:00:00Z")
-    done = live.ridge("hold", 999999, job)
+    done = ridge("hold", 999999, job)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert live.job(job)["state"] == "held"
 
 
-def test_a_drained_node_shows_its_reason_until_it_is_resumed(live):
+def test_a_drained_node_shows_its_reason_until_it_is_resumed(live, ridge):
     name = live.get("/nodes")[0]["name"]
-    live.ridge("nodes", "drain", name, "--reason", "fan failure")
-    assert "fan failure" in live.ridge("nodes").stdout
-    live.ridge("nodes", "resume", name)
+    ridge("nodes", "drain", name, "--reason", "fan failure")
+    assert "fan failure" in ridge("nodes").stdout
+    ridge("nodes", "resume", name)
     assert live.get("/nodes")[0]["state"] == "idle"
 
 
 @pytest.mark.parametrize("view", [["jobs"], ["top"], ["show", "{}"]])
-def test_tables_show_a_job_and_obey_none_of_its_text(live, view):
+def test_tables_show_a_job_and_obey_none_of_its_text(live, ridge, view):
     job = live.submit("true \x1b[2J", name="[bold]x", hold=True)
-    shown = live.ridge(*(word.format(job) for word in view)).stdout
+    shown = ridge(*(word.format(job) for word in view)).stdout
     assert "[bold]x" in shown
     assert "held" in shown
     assert "\x1b" not in shown
 
 
-def test_a_dry_run_picks_the_shape_that_finishes_first_and_makes_no_job(live):
+def test_a_dry_run_picks_the_shape_that_finishes_first_and_makes_no_job(live, ridge):
     shapes = ["--shape", "cpus=1,time=4h", "--shape", "cpus=4,time=1h"]
-    rows = live.ridge("submit", "--dry-run", *shapes, "--", "true").stdout.splitlines()
+    rows = ridge("submit", "--dry-run", *shapes, "--", "true").stdout.splitlines()
     assert [row.split()[0] for row in rows if row.endswith("best")] == ["cpus=4,time=1h"]
     assert live.get("/jobs", active=True)["jobs"] == []
-    assert live.job(submit(live, *shapes, "--", "true"))["cpus"] == 4
+    assert live.job(int(ridge("submit", *shapes, "--", "true").stdout))["cpus"] == 4
 
 
 @pytest.mark.parametrize(
@@ -90,12 +110,24 @@ def test_a_dry_run_picks_the_shape_that_finishes_first_and_makes_no_job(live):
         (["--after", 999999], "999999"),
     ],
 )
-def test_a_refused_job_gets_one_line_and_leaves_nothing(live, options, words):
+def test_a_refused_job_gets_one_line_and_leaves_nothing(live, ridge, options, words):
     before = live.get("/jobs")["jobs"]
-    done = live.ridge("submit", *options, "--", "true")
+    done = ridge("submit", *options, "--", "true")
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert words in done.stderr
     assert len(live.get("/jobs")["jobs"]) == len(before)
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["nodes", "drain", "a/b"], "nothing of that name"),
+        (["reservation", "remove", ""], "a name is empty"),
+        (["edit", 1, "--nodes", "1-2"], "Give one number"),
+    ],
+)
+def test_an_odd_name_or_value_gets_its_cause(ridge, args, words):
+    assert words in ridge(*args).stderr
 
 
 def test_following_starts_before_the_job_and_ends_with_its_last_byte(live, background):

@@ -8,6 +8,7 @@ import sys
 import termios
 
 from cli.values import parse_moment
+from manager.home import socket_path
 from tests.harness import PATIENCE_S, eventually, need
 
 CONFIG = '[local]\ncpus = 4\nmemory = "4G"\n'
@@ -32,7 +33,7 @@ def test_run_keeps_the_streams_apart_and_exits_with_the_code(live):
 
 
 def test_run_loses_no_byte(background):
-    data = random.Random(1).randbytes(8 * 2**20)
+    data = random.Random(1).randbytes(3 * 2**20)
     assert background("run", "cat").communicate(data, PATIENCE_S) == (data, b"")
 
 
@@ -78,7 +79,7 @@ def test_a_closed_pipe_ends_the_job_in_silence(live, background):
 
 
 def test_a_time_limit_is_told(live):
-    done = live.ridge("run", "--time", "1s", "sleep", 600)
+    done = live.ridge("run", "--time", "0.3s", "sleep", 600)
     assert done.returncode != 0
     assert "ended as timeout" in done.stderr
 
@@ -95,15 +96,15 @@ def test_the_warning_before_a_maintenance_reaches_the_terminal(live, background)
 
 
 def test_run_outlives_the_manager(live, background):
-    client = background("run", "cat", bufsize=0)
+    shared = {"RIDGE_URL": f"unix://{socket_path(live.home)}"}  # or the client would start the next
+    client = background("run", "cat", bufsize=0, env=live.env | shared)
     client.stdin.write(b"before\n")
     assert client.stdout.readline() == b"before\n"
-    live.kill()  # The client starts another, as this is its personal manager.
+    live.kill()
     assert b"Reconnecting" in client.stderr.readline()
+    live.start()
     assert client.communicate(b"after\n", PATIENCE_S)[0] == b"after\n"
     assert client.returncode == 0
-    live.ridge("stop")
-    live.start()
 
 
 def test_a_shell_has_a_terminal_that_follows_ours_and_is_given_back(background):

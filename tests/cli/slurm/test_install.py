@@ -39,3 +39,18 @@ def test_sbatch_imports_nothing_that_is_slow_to_load():
     ).split()
     slow = {"typing", "dataclasses", "http", "socket", "subprocess", "difflib", "queues"}
     assert slow.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "errors"),
+    [
+        ("sbatch <&-", 1, "sbatch: error: standard input is empty"),
+        ("scontrol show hostnames n1 >&-", 0, ""),
+        ("scontrol show hostnames n1 >/dev/full", 1, "scontrol: error: No space left on device."),
+    ],
+)
+def test_a_stream_that_is_closed_or_full_brings_no_traceback(tmp_path, line, code, errors):
+    install(str(tmp_path))
+    done = subprocess.run(f"./{line}", shell=True, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (code, code)
+    assert done.stderr.startswith(errors)

@@ -1,5 +1,6 @@
 """Slurm's commands against a manager that runs real processes."""
 
+import os
 import re
 
 import pytest
@@ -56,6 +57,8 @@ def test_wait_gives_the_jobs_code_and_sacct_tells_of_it(site):
         f"{job_id}|a_b|FAILED|3:0",
         f"{job_id}.batch|batch|FAILED|3:0",
     ]
+    columns = site.output("sacct", "-nXP", "-o", "Cluster,UID,Reserved", "-j", job_id)
+    assert columns.startswith(f"ridgeline|{os.getuid()}|00:0")
     assert site.output("squeue", "-h", "-j", job_id) == ""
     assert f"{job_id} F" in site.output("squeue", "-h", "-o", "%i %t", "-t", "all", "--me")
 
@@ -95,6 +98,14 @@ def test_squeue_prints_slurms_table(site):
     eventually(lambda: not site.output("squeue", "-h"))
 
 
+def test_scontrol_takes_ranges_of_tasks_and_goes_on_after_a_refusal(site):
+    job_id = site.sbatch("true", "-a", "0-3", "--begin=now+1hour", "--nice=5", "-x", "other")
+    assert "no job 99999" in site.refusal("scontrol", "hold", 99999, f"{job_id}_[1-2]")
+    rows = site.output("squeue", "-hr", "-S", "K", "-o", "%r %y %x %U").splitlines()
+    assert [row.startswith("JobHeldUser") for row in rows] == [False, True, True, False]
+    assert rows[1] == f"JobHeldUser 5 other {os.getuid()}"
+
+
 def test_a_suspended_job_is_still_running_to_sacct(site):
     job_id = site.sbatch("sleep 600", "-t", "10")
     site.manager.until(job_id, "running")
@@ -103,6 +114,7 @@ def test_a_suspended_job_is_still_running_to_sacct(site):
     assert site.output("squeue", "-h", "-O", "StateCompact,Reason").split() == ["S", "None"]
     assert site.output("sacct", "-nX", "-o", "state%20", "--job", job_id).split() == ["RUNNING"]
     site.output("scontrol", "update", f"JobId={job_id}", "TimeLimit=-2")
+    assert "no time" in site.refusal("scontrol", "update", f"JobId={job_id}", "TimeLimit=-9")
     assert "TimeLimit=00:08:00" in site.output("scontrol", "show", "job", job_id)
 
 
@@ -135,7 +147,7 @@ def test_srun_alone_makes_a_job_and_carries_input_output_and_the_exit_code(site)
 
 def test_steps_take_turns_at_the_jobs_cores(site):
     body = """
-    for i in 1 2 3; do srun -n1 --exclusive sh -c 'mkdir busy && sleep 0.2 && rmdir busy' & done
+    for i in 1 2 3; do srun -n1 --exclusive sh -c 'mkdir busy && sleep 0.1 && rmdir busy' & done
     for i in 1 2 3; do wait -n || exit 1; done
     srun -o step-%s-%t printenv SLURM_STEP_ID
     srun -n2 -O -K sh -c '[ $SLURM_PROCID = 0 ] || sleep 600; exit 1' 2>/dev/null || echo ended
@@ -164,6 +176,7 @@ def test_salloc_holds_an_allocation_for_steps_from_outside(site):
 def test_sinfo_and_sacctmgr_describe_the_site(site):
     assert {"normal*", "longtime", "week"} <= set(site.output("sinfo", "-o", "%P").split())
     assert site.output("sinfo", "-h", "-p", "week", "-o", "%D %t %C") == "1 idle 0/8/0/8\n"
+    assert site.output("sinfo", "-h", "-t", "drng,maint") == ""
     assert "TotalCPUs=8" in site.output("scontrol", "show", "partition", "week")
     me = site.manager.get("/slurm")
     listing = site.output("sacctmgr", "-n", "-s", "list", "user", me["user"], "format=account%256")
@@ -178,6 +191,8 @@ def test_sinfo_and_sacctmgr_describe_the_site(site):
         ("squeue -j 99999", "Invalid job id"),
         ("squeue -O Nmae", "Did you mean name?"),
         ("sacct -o Sate", "Did you mean state?"),
+        ("sinfo -t idel", "Did you mean idle?"),
+        ("scontrol update JobId=1 Partition=weak", "Did you mean week?"),
         ("scancel", "No job identification"),
         ("scancel --user=", "needs a value"),
         ("scontrol show hostnames n[1-", "not a list of nodes"),

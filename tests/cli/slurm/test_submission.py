@@ -13,11 +13,6 @@ from manager.errors import RidgeError
 from manager.spec import JobRequest
 
 
-@pytest.fixture(autouse=True)
-def own_home(tmp_path, monkeypatch):
-    monkeypatch.setenv("RIDGE_HOME", str(tmp_path / "home"))
-
-
 def read(*directives):
     text = "#!/bin/bash\n" + "".join(f"#SBATCH {line}\n" for line in directives) + "true\n"
     fields, warnings = script_fields(text.encode(), "job.sh")
@@ -84,6 +79,7 @@ def test_mail_types_add_up():
         ("-N2 -n9 --ntasks-per-node=4", "only 8"),
         ("--mem-per-gpu=1G", "no GPUs"),
         ("-L matlab:4", "not counted"),
+        ("-L matlab*4", "not counted"),
         ("--bb=capacity=1T", "burst"),
         ("hetjob", "heterogeneous"),
         ("-J 'open", "never closed"),
