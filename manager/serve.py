@@ -58,6 +58,7 @@ async def _serve(home: Path, settings: Settings) -> None:
     manager = assemble(home, settings)
     app = create_app(manager)
     gc.freeze()
+    gc.set_threshold(20_000)  # a burst of jobs makes many objects, and little cyclic garbage
     gc.enable()
     loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Collection, Mapping
-from pathlib import PurePosixPath
 
 from manager.backends.link.environment import thread_counts
 from manager.backends.protocol import Launch
@@ -36,8 +35,11 @@ _FIRST_PORT, _PORT_PAIRS = 20_000, 5000
 
 
 def is_under(path: str, folders: Collection[str]) -> bool:
-    place = PurePosixPath(posixpath.normpath(path))
-    return any(place.is_relative_to(folder) for folder in folders)
+    return _as_folder(path).startswith(tuple(map(_as_folder, folders)))
+
+
+def _as_folder(path: str) -> str:
+    return posixpath.normpath(path).rstrip("/") + "/"
 
 
 def job_environment(

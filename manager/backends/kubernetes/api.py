@@ -1,10 +1,9 @@
-"""The API server, through the official client's configuration and transport.
+"""The API server, through the official client's configuration.
 
 Objects stay plain JSON. Building the client's models would cost more than the requests do.
 """
 
 import asyncio
-import json
 import logging
 import os
 import random
@@ -16,6 +15,7 @@ from urllib.parse import urlencode
 import aiohttp
 from aiohttp.connector import Connection
 from kubernetes.aio import client, config
+from pydantic_core import from_json, to_json
 
 from manager.errors import RidgeError, Unavailable
 
@@ -28,6 +28,7 @@ T = TypeVar("T")
 REQUEST_TIMEOUT_S = 30
 MAX_REQUESTS = 16  # at once: more would only queue in the API server
 MAX_PAUSE_S = 10
+MAX_OBJECT_BYTES = 2**21  # etcd stores at most 1.5 MiB
 
 
 class ApiError(Unavailable):
@@ -81,10 +82,18 @@ class _Connector(aiohttp.TCPConnector):
 class Api:
     def __init__(self, configuration: Any, kubeconfig: str | None) -> None:
         self._configuration, self._kubeconfig = configuration, kubeconfig
-        self._transport: Any = client.ApiClient(configuration).rest_client
+        tls = client.ApiClient(configuration).rest_client.ssl_context
         # Streams hold a connection each, so the limit is on requests and not on the pool.
-        self._connector = _Connector(limit=0, ssl=self._transport.ssl_context)
-        configuration.client_session_kwargs = {"connector": self._connector, "trust_env": False}
+        self._session = aiohttp.ClientSession(
+            connector=_Connector(limit=0, ssl=tls),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=MAX_OBJECT_BYTES,
+        )
+        self._route = {
+            "proxy": configuration.proxy,
+            "proxy_headers": configuration.proxy_headers,
+            "server_hostname": configuration.tls_server_name,
+        }
         self._slots = asyncio.Semaphore(MAX_REQUESTS)
         self.host: str = configuration.host
 
@@ -105,16 +114,14 @@ class Api:
             ) from None
 
     async def close(self) -> None:
-        await self._transport.close()
-        await self._connector.close()
+        await self._session.close()
 
     async def request(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
         async with self._slots:
             with self._translated():
                 timeout = aiohttp.ClientTimeout(total=REQUEST_TIMEOUT_S)
                 async with await self._send(method, path, query, body, timeout) as response:
-                    answer: Json = json.loads(await response.read())
-                    return answer
+                    return self._parsed(await response.read())
 
     async def delete(self, path: str, grace_s: int) -> bool:
         """Whether there was something to delete. This waits for the API server to be back."""
@@ -132,36 +139,37 @@ class Api:
         with self._translated():
             async with await self._send("GET", path, query, None, timeout) as response:
                 async for line in response.content:
-                    yield json.loads(line)
+                    yield self._parsed(line)
 
     async def websocket(self, path: str, query: Json, protocols: Sequence[str]) -> Socket:
         with self._translated():
             async with asyncio.timeout(REQUEST_TIMEOUT_S):
-                socket: Socket = await self._transport.pool_manager.ws_connect(
+                socket: Socket = await self._session.ws_connect(
                     self._url(path, query),
                     headers=await self._headers(),
                     protocols=protocols,
-                    proxy=self._configuration.proxy,
-                    server_hostname=self._configuration.tls_server_name,
                     timeout=aiohttp.ClientWSTimeout(ws_close=1),
+                    **self._route,
                 )
                 return socket
 
     async def _send(
         self, method: str, path: str, query: Json, body: Json | None, timeout: aiohttp.ClientTimeout
     ) -> aiohttp.ClientResponse:
-        headers = await self._headers()
-        if method == "PATCH":
-            headers["Content-Type"] = "application/strategic-merge-patch+json"
-        answer = await self._transport.request(
-            method, self._url(path, query), headers, body, _request_timeout=timeout
+        kind = "strategic-merge-patch+json" if method == "PATCH" else "json"
+        response = await self._session.request(
+            method,
+            self._url(path, query),
+            headers=await self._headers() | {"Content-Type": f"application/{kind}"},
+            data=None if body is None else to_json(body),
+            timeout=timeout,
+            **self._route,
         )
-        response: aiohttp.ClientResponse = answer.response
         if response.ok:
             return response
         message = (await response.text(errors="replace")) or str(response.reason)
         if response.content_type == "application/json":
-            message = json.loads(message).get("message", message)
+            message = self._parsed(message).get("message", message)
         if response.status == 401:  # a token from a credential plugin has expired
             await _load(self._configuration, self._kubeconfig)
         wait = response.headers.get("Retry-After", "")
@@ -171,6 +179,14 @@ class Api:
         credentials = await self._configuration.auth_settings()
         headers = {item["key"]: item["value"] for item in credentials.values() if item["value"]}
         return headers | {"User-Agent": "ridgeline"}
+
+    def _parsed(self, text: bytes | str) -> Json:
+        """This parser also shares the strings that all pods repeat."""
+        try:
+            parsed: Json = from_json(text)
+        except ValueError as error:
+            raise ApiError(0, f"{self.host} sent something other than JSON: {error}") from None
+        return parsed
 
     def _url(self, path: str, query: Json) -> str:
         given = {key: value for key, value in query.items() if value not in (None, "")}
@@ -182,12 +198,7 @@ class Api:
             yield
         except aiohttp.WSServerHandshakeError as error:
             raise ApiError(error.status, f"status {error.status} for a stream to a pod") from None
-        except (
-            aiohttp.ClientError,
-            OSError,
-            json.JSONDecodeError,
-            config.ConfigException,
-        ) as error:
+        except (aiohttp.ClientError, OSError, config.ConfigException) as error:
             raise ApiError(0, f"{self.host}: {str(error) or 'no answer in time'}") from None
 
 

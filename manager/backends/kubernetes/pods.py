@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -18,25 +19,28 @@ from manager.backends.protocol import Launch, Report
 
 # Kubelets and controllers back off too, and need this long to catch up after an outage.
 RECOVERY_S = 30
+_REST_TO_WORK = 20
 
 
 class Events:
-    """A query for events costs a scan of them all, so there is at most one a second."""
+    """A query for events costs the API server a scan of them all, so it gets a long rest."""
 
     def __init__(self, api: Api, namespace: str) -> None:
         self._api, self._path = api, f"/api/v1/namespaces/{namespace}/events"
         self._next_at = 0.0
 
     async def latest(self, pod_name: str) -> Json | None:
-        if time.monotonic() < self._next_at:
+        if (began := time.monotonic()) < self._next_at:
             return None
-        self._next_at, about = time.monotonic() + 1, f"involvedObject.name={pod_name}"
+        self._next_at, about = math.inf, f"involvedObject.name={pod_name}"
         try:
-            events: list[Json] = (await self._api.request("GET", self._path, fieldSelector=about))[
-                "items"
-            ]
+            answer = await self._api.request("GET", self._path, fieldSelector=about)
         except ApiError:
             return None
+        finally:
+            now = time.monotonic()
+            self._next_at = now + min(max(_REST_TO_WORK * (now - began), 1), RECOVERY_S)
+        events: list[Json] = answer["items"]
         return max(events, key=lambda event: event.get("lastTimestamp") or "", default=None)
 
 

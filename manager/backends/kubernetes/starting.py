@@ -74,6 +74,7 @@ class Starter:
                 self._tell(str(error))
                 await self._pods.briefly(unwanted, max(next(pause), error.retry_after_s))
             else:
+                created["metadata"].pop("managedFields", None)  # half of its size
                 self._pods.latest.setdefault(rank, created)
                 break
         return None
