@@ -33,6 +33,9 @@ def find_manager(url: str | None = None) -> Address:
     last_login = next(reversed(tokens), None)
     url = url or os.environ.get("RIDGE_URL", "").strip() or last_login or config.get("url")
     if not url:
+        # A misspelt path must not send a cluster's jobs to a manager on this machine.
+        if (path := os.environ.get("RIDGE_CLIENT_CONFIG")) and not os.path.exists(path):
+            raise RidgeError(f"RIDGE_CLIENT_CONFIG names {path}, which does not exist. Correct it.")
         return Address(f"unix://{own_socket()}", personal=True)
     url = _checked(url)
     token = os.environ.get("RIDGE_TOKEN", "").strip() or tokens.get(url)

@@ -161,7 +161,7 @@ class Client:
         try:
             try:
                 return wire.connect(address.url, address.ca_file)
-            except (FileNotFoundError, ConnectionRefusedError):
+            except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
                 if not (address.personal and self._start):
                     raise
                 from cli import personal

@@ -7,7 +7,7 @@ import typer
 
 from cli import stdio
 from cli.display import note
-from cli.menu import Menu
+from cli.menu import Menu, hint_for_option
 from manager.errors import RidgeError
 
 app = typer.Typer(
@@ -69,6 +69,11 @@ def _misused(error: typer.TyperException) -> int:
     message = " ".join(message.split()).replace("valid int range", "whole number")
     message = message[:1].lower() + message[1:]
     context = getattr(error, "ctx", None)
+    if type(error).__name__ == "NoSuchOption" and context:  # Typer keeps the class private
+        typed = getattr(error, "option_name", "")
+        if hint := hint_for_option(context, typed):
+            _fail(f"`{context.command_path}` has no option {typed}. {hint}")
+            return error.exit_code
     if context and not message.endswith("?") and "--help" not in message:
         message = f"{message.rstrip('.')}. See `{context.command_path} --help`."
     _fail(message)

@@ -23,6 +23,14 @@ _SECTIONS = {
 }
 _SYNONYMS = {"ls": "jobs", "list": "jobs", "ps": "jobs", "queue": "jobs", "kill": "cancel"}
 _OPTIONS = {"help": "`ridge --help`, or `ridge COMMAND --help`", "version": "`ridge --version`"}
+# What people bring along from other schedulers, and what it is called here.
+_OPTION_SYNONYMS = {
+    "--account": "--group", "-A": "--group", "--chdir": "--directory", "--cores": "--cpus",
+    "--cpus-per-task": "--cpus", "--dependency": "--after", "--gres": "--gpus",
+    "--job-name": "--name", "--mail-type": "--notify", "--mail-user": "--mail", "--memory": "--mem",
+    "--nodelist": "--hosts", "--ntasks": "--cpus", "-n": "--cpus", "--partition": "--queue",
+    "-p": "--queue", "--pty": "--terminal", "--walltime": "--time",
+}  # fmt: skip
 
 
 def command_names() -> list[str]:
@@ -51,6 +59,23 @@ def typed_words(ctx: typer.Context) -> list[str]:
     """The command's arguments before parsing, which drops the `--` among them."""
     words: list[str] = ctx.meta[__name__]
     return words
+
+
+def hint_for_option(ctx: Any, typed: str) -> str | None:
+    """What to do about an option that the command lacks, if that is more than a misspelling."""
+    ours = _option_names(ctx.command)
+    if _OPTION_SYNONYMS.get(typed) in ours:
+        return f"Did you mean {_OPTION_SYNONYMS[typed]}?"
+    name = ctx.command.name
+    if name in ("run", "shell") and typed in _option_names(Menu().get_command(ctx, "submit")):
+        return "It is for `ridge submit`."
+    if name == "exec":
+        return "If it is the command's, put -- before the command."
+    return None
+
+
+def _option_names(command: Any) -> set[str]:
+    return {name for parameter in command.params for name in parameter.opts}
 
 
 class _Command(TyperCommand):

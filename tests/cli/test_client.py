@@ -43,9 +43,6 @@ def scripted():
 @pytest.fixture(autouse=True)
 def home(monkeypatch, tmp_path):
     monkeypatch.setenv("RIDGE_HOME", str(tmp_path))
-    monkeypatch.setenv("RIDGE_CLIENT_CONFIG", str(tmp_path / "client.toml"))
-    monkeypatch.delenv("RIDGE_URL", raising=False)
-    monkeypatch.delenv("RIDGE_TOKEN", raising=False)
     return tmp_path
 
 
@@ -100,6 +97,9 @@ def test_a_manager_that_is_down_is_named_and_not_started(home, monkeypatch):
 
 def test_the_variable_wins_over_a_login_and_that_over_the_system(home, monkeypatch):
     assert find_manager().personal
+    monkeypatch.setenv("RIDGE_CLIENT_CONFIG", str(home / "client.toml"))
+    with pytest.raises(RidgeError, match="does not exist"):
+        find_manager()
     (home / "client.toml").write_bytes(b'\xef\xbb\xbfurl = "https://system/"\r\n')
     assert find_manager().url == "https://system"
     store_token("https://login", "secret")

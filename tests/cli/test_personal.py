@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from cli.client import Client
+from manager.errors import Unavailable
 from tests.harness import PATIENCE_S, RIDGE, LiveManager
 
 
@@ -32,3 +34,9 @@ def test_a_bad_configuration_gets_one_line(personal):
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "config.toml" in done.stderr
     assert "Did you mean cpus?" in done.stderr
+
+
+def test_a_home_that_is_a_file_is_named(tmp_path):
+    (tmp_path / "ridge-home").touch()
+    with pytest.raises(Unavailable, match="Set RIDGE_HOME to a folder"):
+        Client().get("/status")

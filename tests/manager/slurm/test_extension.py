@@ -1,8 +1,17 @@
 """How tasks and partitions become nodes and queues."""
 
+import asyncio
+import tomllib
+from types import SimpleNamespace
+
 import pytest
 
-from tests.harness import LiveManager
+from manager.account import Account, Caller
+from manager.config import Settings
+from manager.errors import RidgeError
+from manager.service.extension import Submission
+from manager.slurm.extension import Slurm
+from manager.spec import JobRequest
 
 CONFIG = """
 backend = "simulated"
@@ -25,17 +34,16 @@ node_group = "node"
 """
 
 
-@pytest.fixture(scope="module")
-def submit(tmp_path_factory):
-    with LiveManager(tmp_path_factory.mktemp("slurm"), CONFIG) as manager:
-
-        def post(options, **fields):
-            pairs = (option.split("=") for option in options.split())
-            labels = {f"slurm.{name}": value for name, value in pairs}
-            body = {"command": ["true"], "hold": True, "labels": labels} | fields
-            return manager.api.post("/jobs", json=body).json()
-
-        yield post
+def admit(options, **fields):
+    settings = Settings.model_validate(tomllib.loads(CONFIG))
+    nodes = [SimpleNamespace(node=node) for node in settings.simulated.cluster()]
+    manager = SimpleNamespace(settings=settings, scheduler=SimpleNamespace(nodes=lambda: nodes))
+    pairs = (option.split("=") for option in options.split())
+    labels = {f"slurm.{name}": value for name, value in pairs}
+    request = JobRequest(command=["true"], labels=labels, **fields)
+    submission = Submission(request, Caller(Account("ann", 1000, 1000, "/home/ann")))
+    asyncio.run(Slurm(manager).admit(submission))
+    return submission
 
 
 @pytest.mark.parametrize(
@@ -52,25 +60,24 @@ def submit(tmp_path_factory):
         ("gpus-per-node=2 ntasks-per-gpu=2", 1, 4, 2),
     ],
 )
-def test_tasks_take_the_fewest_nodes_that_hold_them(submit, options, nodes, cpus, gpus):
-    job = submit(options)
-    assert (job["nodes"], job["cpus"], job["gpus"]) == (nodes, cpus, gpus)
+def test_tasks_take_the_fewest_nodes_that_hold_them(options, nodes, cpus, gpus):
+    job = admit(options).request
+    assert (job.nodes, job.cpus, job.gpus or 0) == (nodes, cpus, gpus)
 
 
-def test_what_the_request_says_outright_stands(submit):
-    job = submit("ntasks=2 mem-per-cpu=100 partition=bigmem", cpus=5, queue="normal")
-    assert (job["cpus"], job["memory_mib"], job["queue"]) == (5, 500, "normal")
+def test_what_the_request_says_outright_stands():
+    job = admit("ntasks=2 mem-per-cpu=100 partition=bigmem", cpus=5, queue="normal").request
+    assert (job.cpus, job.memory_mib, job.queue) == (5, 500, "normal")
 
 
-def test_a_partition_is_a_queue_and_a_group_of_nodes(submit):
-    job = submit("partition=bigmem mem=0")
-    assert (job["queue"], job["memory_mib"]) == ("longtime", 2**20)
+def test_a_partition_is_a_queue_and_a_group_of_nodes():
+    job = admit("partition=bigmem mem=0").request
+    assert (job.queue, job.constraints, job.memory_mib) == ("longtime", ["fat"], 2**20)
 
 
-def test_an_account_that_is_no_group_is_named_in_a_warning(submit):
-    assert any(
-        "--account=nobodys has no effect" in w for w in submit("account=nobodys")["warnings"]
-    )
+def test_an_account_that_is_no_group_is_named_in_a_warning():
+    (warning,) = admit("account=nobodys").warnings
+    assert "--account=nobodys has no effect" in warning
 
 
 @pytest.mark.parametrize(
@@ -82,5 +89,7 @@ def test_an_account_that_is_no_group_is_named_in_a_warning(submit):
         ("ntasks=999999999 cpus-per-task=999999999", "more than any machine"),
     ],
 )
-def test_what_cannot_be_had_is_refused(submit, options, why):
-    assert why in submit(options)["detail"]
+def test_what_cannot_be_had_is_refused(options, why):
+    with pytest.raises(RidgeError) as refusal:
+        admit(options)
+    assert why in str(refusal.value)
