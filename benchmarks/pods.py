@@ -25,6 +25,7 @@ MARK = "ridgeline/benchmark"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 SETTINGS = {"node_selector": {MARK: "yes"}, "tolerations": [MARK]}
 CLIENTS = 16
+PATIENCE_S = 180
 
 
 def now():
@@ -44,6 +45,18 @@ async def add_node(api, name):
     await api.request("POST", LEASES, lease)
 
 
+async def add_nodes(api, count, added):
+    """A few at a time, so that each has its lease before Kubernetes misses it."""
+    names = (f"pretend-{number}" for number in range(count))
+
+    async def add_some():
+        for name in names:
+            await add_node(api, name)
+            added.append(name)
+
+    await asyncio.gather(*(add_some() for _ in range(CLIENTS)))
+
+
 async def renew_leases(names):
     api = await Api.connect()  # its own, so that it never waits behind the measured requests
     try:
@@ -56,8 +69,9 @@ async def renew_leases(names):
 
 
 async def until(probe):
-    while not await probe():
-        await asyncio.sleep(0.1)
+    async with asyncio.timeout(PATIENCE_S):
+        while not await probe():
+            await asyncio.sleep(0.1)
 
 
 def pods_of(cluster):
@@ -158,10 +172,10 @@ async def one_round(api, nodes, jobs, idle_s):
 
 async def main(nodes, jobs, rounds, idle_s):
     os.environ["KUBECONFIG"] = KUBECONFIG
-    api, names = await Api.connect(), [f"pretend-{number}" for number in range(nodes)]
+    api, names = await Api.connect(), []
     try:
-        await asyncio.gather(*(add_node(api, name) for name in names))
         leases = asyncio.create_task(renew_leases(names))
+        await add_nodes(api, nodes, names)
         ratios = [await one_round(api, nodes, jobs, 0 if n else idle_s) for n in range(rounds)]
         leases.cancel()
     finally:

@@ -48,6 +48,10 @@ class ApiError(Unavailable):
         return self.code in (0, 401, 408, 409, 429) or self.code >= 500
 
 
+class FellSilent(Exception):
+    """A stream has nothing to tell, or its connection is dead. Nobody can know which."""
+
+
 def pauses() -> Iterator[float]:
     """Seconds between tries, with jitter so that many waiting requests do not return at once."""
     pause = 0.25
@@ -134,12 +138,15 @@ class Api:
         return True
 
     async def stream(self, path: str, silence_s: float, **query: Any) -> AsyncGenerator[Json, None]:
-        """One object for each line of the answer. It is an error if the server falls silent."""
+        """One object for each line of the answer. Raises `FellSilent` after `silence_s`."""
         timeout = aiohttp.ClientTimeout(connect=REQUEST_TIMEOUT_S, sock_read=silence_s)
         with self._translated():
             async with await self._send("GET", path, query, None, timeout) as response:
-                async for line in response.content:
-                    yield self._parsed(line)
+                try:
+                    async for line in response.content:
+                        yield self._parsed(line)
+                except aiohttp.SocketTimeoutError:
+                    raise FellSilent from None
 
     async def websocket(self, path: str, query: Json, protocols: Sequence[str]) -> Socket:
         with self._translated():

@@ -3,14 +3,15 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable
 
-from manager.backends.kubernetes.api import Api, ApiError, Json, pauses
+from manager.backends.kubernetes.api import Api, ApiError, FellSilent, Json, pauses
 
 log = logging.getLogger(__name__)
 
 RELIST_S = 600
-SILENCE_S = 75  # a healthy watch gets a bookmark every minute
+SILENCE_S = 75  # a watch gets a bookmark every minute, unless nothing of its kind has changed
 PAGE = 500
 
 
@@ -70,13 +71,20 @@ class Mirror:
             await asyncio.sleep(next(pause))
 
     async def _watch(self) -> None:
+        """Until it is time to list again. A silent watch is replaced, and goes on where it was."""
+        until = time.monotonic() + RELIST_S
+        while (left_s := int(until - time.monotonic())) > 0:
+            with contextlib.suppress(FellSilent):
+                return await self._watch_for(left_s)
+
+    async def _watch_for(self, seconds: int) -> None:
         events = self._api.stream(
             self._path,
             SILENCE_S,
             watch="true",
             allowWatchBookmarks="true",
             resourceVersion=self._version,
-            timeoutSeconds=RELIST_S,
+            timeoutSeconds=seconds,
             **self._selectors,
         )
         async with contextlib.aclosing(events):
@@ -84,6 +92,7 @@ class Mirror:
                 kind, item = event["type"], event["object"]
                 if kind == "ERROR":  # mostly 410: our version is too old to go on from
                     return
+                self._version = item["metadata"]["resourceVersion"]
                 if kind == "DELETED":
                     self._known.pop(item["metadata"]["uid"], None)
                     self._removed(item)

@@ -79,7 +79,7 @@ def test_where_pods_cannot_be_resized_a_longtime_job_restarts_instead(manager, k
     manager.clear()
 
 
-def test_watch_that_hangs_or_is_too_old_ends_in_a_relist(kubernetes, monkeypatch):
+def test_watch_that_hangs_or_is_too_old_misses_no_deletion(kubernetes, monkeypatch):
     monkeypatch.setattr(mirror, "SILENCE_S", 2)
     for name in ("missed-in-silence", "missed-long-ago"):
         kubernetes.kubectl("create", "configmap", name)
@@ -104,3 +104,27 @@ def test_watch_that_hangs_or_is_too_old_ends_in_a_relist(kubernetes, monkeypatch
         monkeypatch.setenv("KUBECONFIG", str(gateway.kubeconfig))
         names = asyncio.run(asyncio.wait_for(follow(gateway), PATIENCE_S))
     assert names == ["missed-long-ago", "missed-in-silence"]
+
+
+def test_watch_with_nothing_to_tell_is_no_trouble_and_lists_nothing(
+    kubernetes, monkeypatch, caplog
+):
+    monkeypatch.setattr(mirror, "SILENCE_S", 1)
+    monkeypatch.setenv("KUBECONFIG", kubernetes.env["KUBECONFIG"])
+
+    async def follow():
+        api, seen = await Api.connect(), asyncio.Queue()
+        path = f"/api/v1/namespaces/{kubernetes.namespace}/secrets"
+        secrets = mirror.Mirror(api, path, seen.put_nowait, lambda _: None)
+        await secrets.relist()
+        secrets.relist = None  # a call would be logged as a failure
+        following = asyncio.create_task(secrets.follow())
+        await asyncio.sleep(3)
+        kubernetes.kubectl("create", "secret", "generic", "after-silence")
+        name = (await seen.get())["metadata"]["name"]
+        following.cancel()
+        await api.close()
+        return name
+
+    assert asyncio.run(asyncio.wait_for(follow(), PATIENCE_S)) == "after-silence"
+    assert not caplog.records
