@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Hashable, Sequence
 from typing import Annotated, Any, Literal
+from weakref import WeakValueDictionary
 
 from fastapi import APIRouter, Header, Query, Response
 from pydantic_core import to_json
@@ -18,7 +19,14 @@ from manager.store.queries import JobFilter
 
 router = APIRouter(tags=["jobs"])
 
-JOBS_PER_BREATH = 500  # a long listing lets other requests in between
+JOBS_PER_BREATH = 100  # a long listing lets other requests in between
+
+_turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+
+def _turn_of(caller: Caller) -> asyncio.Lock:
+    """A user's listings go one at a time, so that a hundred slow others down no more than one."""
+    return _turns.setdefault(caller.account.name, asyncio.Lock())
 
 
 @router.post("/jobs", status_code=201)
@@ -56,10 +64,11 @@ async def list_jobs(
     wanted: Annotated[JobFilter, Query()], manager: Service, caller: Who
 ) -> views.JobPage:
     """In order of id."""
-    rows, following = await _page(manager, wanted)
     jobs: list[views.Job] = []
-    for _, _, summary in rows:
-        await _add(jobs, summary, manager, caller)
+    async with _turn_of(caller):
+        rows, following = await _page(manager, wanted)
+        for _, _, summary in rows:
+            await _add(jobs, summary, manager, caller)
     return views.JobPage(jobs=jobs, next=following)
 
 
@@ -72,19 +81,18 @@ async def tabulate_jobs(
     Of waiting jobs that are alike, only the first is told in full. Each row is a job's id, its
     name, its estimated start in Unix time, and the place in `jobs` of the one that stands for it.
     """
-    rows, following = await _page(manager, wanted)
-    likeness, estimate = (
-        manager.records.workload.likeness,
-        manager.extension(Foresight).likely_start,
-    )
     jobs: list[views.Job] = []
     places: dict[Hashable, int] = {}
     table = []
-    for job_id, name, summary in rows:
-        place = places.setdefault(likeness(job_id) or job_id, len(jobs))
-        if place == len(jobs):
-            await _add(jobs, summary, manager, caller)
-        table.append((job_id, name, estimate(job_id), place))
+    async with _turn_of(caller):
+        rows, following = await _page(manager, wanted)
+        likeness = manager.records.workload.likeness
+        estimate = manager.extension(Foresight).likely_start
+        for job_id, name, summary in rows:
+            place = places.setdefault(likeness(job_id) or job_id, len(jobs))
+            if place == len(jobs):
+                await _add(jobs, summary, manager, caller)
+            table.append((job_id, name, estimate(job_id), place))
     page = to_json({"rows": table, "jobs": jobs, "next": following})
     return Response(page, media_type="application/json")
 
