@@ -3,7 +3,8 @@
     sudo .venv/bin/python -m benchmarks.faults --jobs 5000 --kills 100 --store postgresql
 
 It needs root, for a small file system that it can fill, and libfaketime. It exits 1 if an
-acknowledged job is lost, a job starts twice, or a process is left behind.
+acknowledged job is lost, a job starts twice, or a process or pod is left behind. For
+`--backend kubernetes`, put `tests/tools/cluster.sh run` in front.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from pathlib import Path
 
 import httpx
 
+from tests.cluster import Cluster
 from tests.harness import LiveManager, eventually
 from tests.postgres import Postgres
 
@@ -69,11 +71,14 @@ class Submitter(threading.Thread):
 
 @contextlib.contextmanager
 def small_disk(folder):
-    folder.mkdir()
+    """The files in `folder` move onto it."""
+    files = {path: path.read_bytes() for path in folder.iterdir()}
     subprocess.run(
         ["mount", "-t", "tmpfs", "-o", "size=128m,mode=700", "tmpfs", folder], check=True
     )
     try:
+        for path, content in files.items():
+            path.write_bytes(content)
         yield
     finally:
         subprocess.run(["umount", "--lazy", folder], check=True)
@@ -105,20 +110,29 @@ def jump(clock, offset):
     clock.with_suffix(".new").replace(clock)
 
 
-def leftovers(work):
+def processes_of(live):
+    """Jobs, managers, runners and all their children name its folder in one of these places."""
     found = []
-    for process in glob.glob("/proc/[0-9]*"):
+    for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            found += [process] if os.readlink(f"{process}/cwd") == str(work) else []
+            texts = [(process / name).read_bytes() for name in ("cmdline", "environ")]
+            if bytes(live.home.parent) in b"".join([*texts, bytes((process / "cwd").readlink())]):
+                found.append(process)
     return found
 
 
-def run(jobs, kills, store, seed):
+def lasting(find):
+    """How many are still found after the time that a clean-up may take."""
+    with contextlib.suppress(AssertionError):
+        eventually(lambda: not find(), timeout=30)
+    return len(find())
+
+
+def run(jobs, kills, store, seed, backend="local"):
     """Gives counts of what went wrong, and of what was done."""
     rng = random.Random(seed)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ridge-faults-")))
-        stack.enter_context(small_disk(folder / "home"))
         jump(clock := folder / "clock", "+0")
         env = {
             "LD_PRELOAD": FAKETIME,
@@ -126,11 +140,9 @@ def run(jobs, kills, store, seed):
             "FAKETIME_CACHE_DURATION": "1",
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
         }
-        faults = [
-            lambda: fill_the_disk(live, submitter.refusals),
-            lambda: jump(clock, "+1h"),
-            lambda: jump(clock, "-1h"),
-        ]
+        offsets = iter(["+2h", "+1h"])  # never before now, when certificates may not be valid yet
+        faults = [lambda: fill_the_disk(live, submitter.refusals)]
+        faults += [lambda: jump(clock, next(offsets))] * 2
         if store == "postgresql":
             server = stack.enter_context(Postgres())
             env["RIDGE_DATABASE"] = server.new_database()
@@ -138,19 +150,32 @@ def run(jobs, kills, store, seed):
         faults += [lambda: (live.kill(), live.start())] * kills
         rng.shuffle(faults)
 
-        live = stack.enter_context(LiveManager(folder, CONFIG, env))
-        submitter = Submitter(live, seed)
-        submitter.start()
-        for step, fault in enumerate(faults):
-            share = range(jobs * step // len(faults), jobs * (step + 1) // len(faults))
-            submitter.allowed.release(len(share))
-            moment = rng.choice(share)
-            eventually(lambda: len(submitter.acknowledged) >= moment, "submissions")  # noqa: B023
-            time.sleep(rng.random() / 50)
-            fault()
-        eventually(lambda: len(submitter.acknowledged) == jobs, "the last submission")
-        eventually(lambda: live.api.get("/jobs?active=true").json().get("jobs") == [], timeout=600)
-        return audit(live, submitter)
+        cluster = stack.enter_context(Cluster()) if backend == "kubernetes" else None
+        live = cluster.manager(env=env) if cluster else LiveManager(folder, CONFIG, env)
+        stack.enter_context(small_disk(live.home))
+        with live:
+            submitter = Submitter(live, seed)
+            submit_among(faults, jobs, submitter, rng)
+            wrong, done = audit(live, submitter)
+            if cluster:
+                wrong["pods left"] = lasting(cluster.pods)
+        wrong["processes left"] = lasting(lambda: processes_of(live))
+        return wrong, done
+
+
+def submit_among(faults, jobs, submitter, rng):
+    """Each fault strikes at a random moment of its share of the jobs. Returns when all ended."""
+    submitter.start()
+    for step, fault in enumerate(faults):
+        share = range(jobs * step // len(faults), jobs * (step + 1) // len(faults))
+        submitter.allowed.release(len(share))
+        moment = rng.choice(share)
+        eventually(lambda: len(submitter.acknowledged) >= moment, "submissions")  # noqa: B023
+        time.sleep(rng.random() / 50)
+        fault()
+    eventually(lambda: len(submitter.acknowledged) == jobs, "the last submission")
+    api = submitter.live.api
+    eventually(lambda: api.get("/jobs?active=true").json().get("jobs") == [], timeout=600 + jobs)
 
 
 def audit(live, submitter):
@@ -166,7 +191,6 @@ def audit(live, submitter):
         "started twice": sum(count > 1 for count in starts.values()),
         "never started": len(mine.keys() - starts.keys()),
         "wrong exit code": sum(job["exit_code"] != n % 3 for n, job in mine.items() if job),
-        "processes left": len(leftovers(live.work)),
     }
     return wrong, {"acknowledged": len(mine), "refusals by status": dict(submitter.refusals)}
 
@@ -176,6 +200,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=5000)
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--store", choices=["sqlite", "postgresql"], default="postgresql")
+    parser.add_argument("--backend", choices=["local", "kubernetes"], default="local")
     parser.add_argument("--seed", type=int, default=1)
     if os.geteuid() or not FAKETIME:
         sys.exit("error: this needs root, and Debian's libfaketime.")

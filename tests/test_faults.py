@@ -6,9 +6,17 @@ from benchmarks import faults
 from tests.harness import need
 
 
-@pytest.mark.parametrize("store", ["sqlite", "postgresql"])
-def test_a_short_fault_run_loses_and_repeats_nothing(store, postgres):
+@pytest.mark.parametrize(
+    ("backend", "store", "jobs"),
+    [
+        ("local", "sqlite", 200),
+        ("local", "postgresql", 200),
+        pytest.param("kubernetes", "postgresql", 18, marks=pytest.mark.cluster),
+    ],
+)
+def test_a_short_fault_run_loses_and_repeats_nothing(backend, store, jobs):
     need(os.geteuid() == 0 and faults.FAKETIME, "root, and libfaketime")
-    wrong, done = faults.run(jobs=200, kills=2, store=store, seed=1)
-    assert (done["acknowledged"], {name for name, count in wrong.items() if count}) == (200, set())
-    assert done["refusals by status"].keys() == {503}
+    wrong, done = faults.run(jobs, kills=2, store=store, seed=1, backend=backend)
+    assert (done["acknowledged"], {name for name, count in wrong.items() if count}) == (jobs, set())
+    if backend == "local":  # on pods, so few jobs may all miss the outage
+        assert done["refusals by status"].keys() == {503}
