@@ -66,8 +66,8 @@ def table(
 
 def _padded(heading: str, values: Sequence[object]) -> list[str]:
     """A column at one width. A long table repeats itself, so each text is worked on once."""
-    cells = [value if type(value) is str else plain(value) for value in values]
-    texts = {cell: plain(cell) for cell in cells}
+    cells = ["" if value is None else str(value) for value in values]
+    texts = {cell: plain(cell) for cell in set(cells)}
     width = max(map(_width, texts.values()))
     right, coloured = heading.startswith(">"), heading == "STATE" and _uses_colour()
     for cell, text in texts.items():

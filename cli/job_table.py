@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from cli.display import clock_time, local_time, print_table, shortened
@@ -22,13 +23,19 @@ def page_rows(page: dict[str, Any]) -> Iterator[Sequence[object]]:
     """The rows of a page of `/job-table`, in which one job stands for those that are alike."""
     models = [(job["id"], job_row(job), job["reason"]) for job in page["jobs"]]
     now = time.time()
+
+    @cache
+    def after_the_name(place: int, start: int | None) -> list[object]:
+        _, row, reason = models[place]
+        when = None if start is None or row[4] != "pending" else clock_time(max(start, now))
+        return [*row[2:-1], _expected(when, reason)]
+
     for job_id, name, start, place in page["rows"]:
-        model_id, row, reason = models[place]
-        if job_id == model_id:
-            yield row
+        if job_id == models[place][0]:
+            yield models[place][1]
         else:
-            when = None if start is None or row[4] != "pending" else clock_time(max(start, now))
-            yield job_id, shortened(name, _LONGEST_NAME), *row[2:-1], _expected(when, reason)
+            rest = after_the_name(place, start and int(start))
+            yield job_id, shortened(name, _LONGEST_NAME), *rest
 
 
 def job_row(job: Job) -> list[object]:
