@@ -17,6 +17,18 @@ from manager.errors import RidgeError
 # Running an application leaves these in its folder, and they must not cost it the cache.
 _LEFT_OUT = (".*", "__pycache__", "ridge-*.out", "slurm-*.out")
 
+# The first of these that the folder has decides how it is built.
+_BUILDS = {
+    "[Mm]akefile": "make",
+    "CMakeLists.txt": "cmake -DCMAKE_BUILD_TYPE=Release . && make",
+    "*.cu": "nvcc -O2 -o {name} *.cu",
+    "*.cpp": "c++ -O2 -o {name} *.cpp",
+    "*.cc": "c++ -O2 -o {name} *.cc",
+    "*.f90": "gfortran -O2 -o {name} *.f90",
+    "*.f": "gfortran -O2 -o {name} *.f",
+    "*.c": "cc -O2 -o {name} *.c -lm",
+}
+
 _HEAD = """\
 name = "{name}"
 kind = "{kind}"
@@ -58,17 +70,19 @@ def start_application(folder: Path, kind: str | None, name: str | None, base: st
     scripts = sorted(
         path.name for path in folder.glob("*.py") if re.fullmatch(r"[\w.-]+", path.name)
     )
-    kind = kind or ("root" if (folder / "setup.sh").exists() else "user" if scripts else "simple")
+    build = next((line for pattern, line in _BUILDS.items() if any(folder.glob(pattern))), None)
+    has_list = (folder / "requirements.txt").exists()
+    is_python = has_list or (scripts and not build)  # compiled code often has a script to plot with
+    kind = kind or ("root" if (folder / "setup.sh").exists() else "user" if is_python else "simple")
     if kind not in _BODIES:
         raise RidgeError(f"there is no kind {kind!r}. Choose from: {', '.join(_BODIES)}.")
     words = re.findall(r"[a-z0-9]+", folder.resolve().name.lower()[:64])
     name = name or "-".join(words) or "app"
-    has_list = (folder / "requirements.txt").exists()
     text = (_HEAD + _BODIES[kind] + _TAIL).format(
         name=name,
         kind=kind,
         base=base,
-        build="make" if (folder / "Makefile").exists() else f"cc -O2 -o {name} *.c -lm",
+        build=(build or _BUILDS["*.c"]).format(name=name),
         packages='requirements = "requirements.txt"' if has_list else 'pip = []  # as "numpy==2.1"',
         script=scripts[0] if len(scripts) == 1 else "main.py",
     )

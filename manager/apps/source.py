@@ -14,6 +14,9 @@ from manager.errors import RidgeError, TooLarge
 MAX_SOURCE_BYTES = 64 * 2**20
 MAX_SOURCE_FILES = 20_000
 MAX_PATH_BYTES = 1024
+# Programs, objects and libraries that came along are dated earlier than the sources, or `make`
+# would keep what was compiled on the user's own machine, from whatever the sources then were.
+_COMPILED, _COMPILED_AGE_S = (b"\x7fELF", b"!<arch>\n", b"\xcf\xfa\xed\xfe"), 60
 
 
 def check_size(files: int, size: int) -> None:
@@ -68,6 +71,8 @@ class Source:
                 if path in files:
                     member.size = len(files[path])
                     member.mode = 0o755 if path in self._executables else 0o644
+                    if files[path].startswith(_COMPILED):
+                        member.mtime -= _COMPILED_AGE_S
                 else:
                     member.type = tarfile.DIRTYPE
                 tar.addfile(member, io.BytesIO(files.get(path, b"")))

@@ -16,6 +16,7 @@ def filled(folder, *names):
     [
         (["a.c"], {"kind": "simple", "build": "cc -O2 -o my-model *.c -lm", "run": "my-model"}),
         (["a.c", "Makefile"], {"kind": "simple", "build": "make"}),
+        (["a.f90", "plot.py"], {"kind": "simple", "build": "gfortran -O2 -o my-model *.f90"}),
         (
             ["fit.py", "requirements.txt"],
             {"requirements": "requirements.txt", "run": "python fit.py"},

@@ -86,6 +86,12 @@ def test_a_failed_build_names_its_line_and_leaves_the_last_good_one(site):
     assert "has failed" in alice.post("/jobs", app="tool", hold=True)["warnings"][0]
 
 
+def test_make_compiles_anew_what_came_along_compiled(site):
+    files = {"Makefile": "out: source\n\tcp source out", "source": "new", "out": "\x7fELF stale"}
+    site.bob.build(simple("stale", "make", run="cat out"), files)
+    assert site.bob.result(app="stale") == "new"
+
+
 def test_a_build_waits_in_the_queue_and_lives_through_a_restart(site):
     alice = site.alice
     hog = alice.submit("sleep 600", cpus=8)
