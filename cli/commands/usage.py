@@ -3,7 +3,7 @@
 import csv
 import re
 import sys
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from typing import Annotated
 
 import typer
@@ -19,6 +19,7 @@ app = typer.Typer()
 
 COLUMNS = ("user", "group", "queue")
 _FIGURES = ("attempts", "core_hours", "gpu_hours")
+_DAYS_AGO = {"TODAY": 0, "YESTERDAY": 1}
 
 
 @app.command()
@@ -72,7 +73,9 @@ def usage(
 def _past_moment(text: str) -> str:
     word = text.strip().upper()
     try:
-        if re.match(r"[0-9]{4}(-|$)", word):
+        if word in _DAYS_AGO:
+            moment = datetime.combine(date.today() - timedelta(_DAYS_AGO[word]), time())
+        elif re.match(r"[0-9]{4}(-|$)", word):
             moment = datetime.fromisoformat(word + "-01-01"[max(len(word) - 4, 0) :])
         else:
             moment = datetime.now().astimezone() - timedelta(seconds=parse_duration(word))

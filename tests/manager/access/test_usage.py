@@ -41,7 +41,8 @@ def test_a_user_sees_their_own_usage_with_what_still_runs(site):
     assert ours(dave.get("/usage", by=["group", "queue"]))["attempts"] == 1
     dave.post(f"/jobs/{job}/cancel")
     hours = dave.until(job)["run_time_s"] / HOUR
-    rows = list(csv.DictReader(dave.ridge("usage", "--csv", "--since", "1d").stdout.splitlines()))
+    told = dave.ridge("usage", "--csv", "--since", "yesterday").stdout
+    rows = list(csv.DictReader(told.splitlines()))
     assert float(ours(rows)["core_hours"]) == pytest.approx(3 * hours, abs=3e-6)
     assert {row["user"] for row in rows} == {"dave"}
     assert {"bob", "dave"} <= {row["user"] for row in site.carol.get("/usage")}
