@@ -18,7 +18,7 @@ _METHODS = {
     "counters": "hardware counters",
     "nsight": "Nsight Compute",
 }
-_SHOWN_SHARE, _SHOWN_LOOPS = 0.02, 12
+_SHOWN_LOOPS = 12
 _BULLET = textwrap.TextWrapper(100, "- ", "  ", break_on_hyphens=False)
 
 
@@ -83,6 +83,7 @@ def print_profile(profile: Profile) -> None:
     rows = [
         [
             f"{loop.share:.0%}",
+            f"{loop.weight:.0%}",
             f"{loop.rate(loop.flops):,.2f}" if loop.counted else None,
             f"{loop.rate(loop.bytes):,.1f}" if loop.counted else None,
             None if loop.score is None else f"{loop.score:.2f}",
@@ -90,11 +91,11 @@ def print_profile(profile: Profile) -> None:
             loop.place,
         ]
         for loop in profile.loops[:_SHOWN_LOOPS]
-        if loop.share >= _SHOWN_SHARE
+        if loop.is_hot
     ]
     if rows:
         print()
-        print_table([">TIME", ">GFLOP/S", ">GB/S", ">SCORE", "BOUND BY", "LOOP"], rows)
+        print_table([">TIME", ">WEIGHT", ">GFLOP/S", ">GB/S", ">SCORE", "BOUND BY", "LOOP"], rows)
     for heading, texts in (("Advice", profile.advice), ("Notes", profile.notes)):
         if texts:
             print(f"\n{heading}")

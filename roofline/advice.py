@@ -11,11 +11,17 @@ from roofline.roofs import is_fused, is_scalar, precision, pressure, usefulness
 
 # Under this fraction of every ceiling, what a loop waits for is not a throughput.
 _BOUND = 0.4
-# A level that moves this many times the bytes asked for is fetching lines for a word each.
-_WASTEFUL = 1.75
+# A level that moves this many times the bytes asked for is fetching lines that are partly unused.
+# DRAM's count has the write-backs too, so there a store that misses moves its line twice.
+_WASTEFUL, _WASTEFUL_IN_DRAM = 1.4, 1.75
 _WORTH_TRYING, _BOUNDLESS = 1.2, 1000
 _ADVISED_SHARE = 0.05
 _INNER_LEVEL = {"L2": "L1", "L3": "L2", "DRAM": "L3 or L2"}
+_INTERPRETER = "_PyEval_EvalFrameDefault"
+_LEAVE_PYTHON = (
+    "Python's interpreter takes much of the time. Move the inner loops into whole-array NumPy "
+    "operations, or into compiled code."
+)
 
 
 class Tip(NamedTuple):
@@ -43,15 +49,22 @@ def advise_program(loops: list[Loop]) -> list[str]:
     """The advice of the loops that matter, first those where it would save most time."""
     advised = [loop for loop in loops if loop.advice and loop.weight >= _ADVISED_SHARE]
     advised.sort(key=lambda loop: -loop.weight * (1 - 1 / (loop.gain or 1)))
-    return [f"{loop.place}: {tip}" for loop in advised for tip in loop.advice]
+    first = []
+    if sum(loop.weight for loop in loops if loop.function == _INTERPRETER) >= _ADVISED_SHARE:
+        # The integer loops are then the interpreter's own, which its user cannot change.
+        first, advised = [_LEAVE_PYTHON], [loop for loop in advised if not loop.is_integer]
+    return first + [f"{loop.place}: {tip}" for loop in advised for tip in loop.advice]
 
 
 def _cpu_tips(loop: Loop, ceilings: Ceilings, ceiling: str) -> Iterator[Tip]:
     useful = usefulness(loop, ceilings)
     to_any_roof = _headroom(useful)
     to_inner_roofs = _headroom({k: v for k, v in useful.items() if k not in _INNER_LEVEL})
-    wasteful = [level for level, moved in loop.traffic.items() if moved > _WASTEFUL * loop.bytes]
-    # A store that misses moves its line twice, however well it is laid out.
+    wasteful = [
+        level
+        for level, moved in loop.traffic.items()
+        if moved > loop.bytes * (_WASTEFUL_IN_DRAM if level == "DRAM" else _WASTEFUL)
+    ]
     scattered = loop.bytes > 0 and bool(wasteful) and max(useful.values()) < _BOUND
     if scattered:
         level = max(wasteful, key=loop.traffic.__getitem__)

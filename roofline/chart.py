@@ -23,7 +23,6 @@ Format = Literal["svg", "png", "html"]
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ["#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31"]
 _ROOF, _GRID = "#404040", "#E6E6E6"
-_SHOWN_SHARE = 0.02
 _LONGEST_LABEL = 52
 _WORDS = {"fma": "FMA", "avx2": "AVX2", "dp": "FP64", "sp": "FP32", "hp": "FP16"}
 
@@ -36,7 +35,7 @@ th, td {{ text-align: left; vertical-align: top; padding: .4rem; border-top: 1px
 td p {{ margin: 0 0 .3rem }}
 </style>
 {chart}
-<table><tr><th>Loop<th>Time<th>Score<th>Bound by<th>Advice</tr>
+<table><tr><th>Loop<th>Time<th>Weight<th>Score<th>Bound by<th>Advice</tr>
 {rows}
 </table>
 {notes}
@@ -67,11 +66,11 @@ def _page(profile: Profile, title: str) -> str:
         return "".join(f"<p>{html.escape(text)}</p>" for text in texts)
 
     rows = (
-        f"<tr><td>{html.escape(loop.place)}<td>{loop.share:.0%}"
+        f"<tr><td>{html.escape(loop.place)}<td>{loop.share:.0%}<td>{loop.weight:.0%}"
         f"<td>{'-' if loop.score is None else f'{loop.score:.2f}'}"
         f"<td>{html.escape(loop.ceiling or '-')}<td>{paragraphs(loop.advice)}</tr>"
         for loop in profile.loops
-        if loop.share >= _SHOWN_SHARE
+        if loop.is_hot
     )
     svg = draw(profile, "svg", title).decode()
     return _PAGE.format(
@@ -113,7 +112,7 @@ def _points(profile: Profile) -> list[_Point]:
     points: list[_Point] = []
     for loop in profile.loops:
         work = loop.mix.integer if loop.is_integer else loop.flops
-        if loop.counted and loop.share >= _SHOWN_SHARE and min(work, loop.seconds) > 0:
+        if loop.counted and loop.is_hot and min(work, loop.seconds) > 0:
             # A loop that lives in registers has no intensity; it stands at the right-hand edge.
             on_gpu = profile.method == "nsight"
             moved = loop.traffic.get("DRAM", loop.bytes) if on_gpu else loop.bytes

@@ -6,6 +6,8 @@ from typing import Literal
 Band = Literal["poor", "good", "excellent"]
 Method = Literal["instructions", "counters", "nsight"]
 
+_HOT_SHARE = 0.02
+
 
 @dataclass(frozen=True)
 class Ceilings:
@@ -80,6 +82,11 @@ class Loop:
             return self.function
         line = f":{self.line}" if self.line else ""
         return f"{self.function} ({self.file.rpartition('/')[2]}{line})"
+
+    @property
+    def is_hot(self) -> bool:
+        """Whether it is worth a row in a table, or a point in a chart."""
+        return max(self.share, self.weight) >= _HOT_SHARE
 
     @property
     def is_integer(self) -> bool:

@@ -11,14 +11,25 @@ from roofline.bands import band
 from roofline.model import Ceilings, Gpu, Loop, Machine, Profile
 from roofline.roofs import usefulness
 
+# Ceilings that were measured beside other work may be half of the truth, and times are sampled.
+_BEYOND_BELIEF = 3
+_MATTERS = 0.05
+_IMPOSSIBLE = (
+    "Some counts are impossible under these ceilings, and earn nothing. Check that the ceilings "
+    "are this hardware's, and that every run of the program does the same work."
+)
+
 
 def rate(profile: Profile, hardware: Machine | Gpu) -> Profile:
     """The profile with its score and advice worked out afresh from its counts and times."""
     ceilings = _roofs(profile, hardware)
     on_gpu = profile.method == "nsight"
     loops = [_rate_loop(loop, ceilings, on_gpu) for loop in profile.loops]
-    rated = replace(profile, loops=loops, hardware=hardware.name, ceilings=ceilings)
-    if loops and all(loop.score is None for loop in loops):
+    notes = [note for note in profile.notes if note != _IMPOSSIBLE]
+    if sum(loop.weight for loop in loops if loop.counted and loop.score is None) >= _MATTERS:
+        notes.insert(0, _IMPOSSIBLE)
+    rated = replace(profile, loops=loops, notes=notes, hardware=hardware.name, ceilings=ceilings)
+    if loops and not any(loop.weight and loop.score is not None for loop in loops):
         return replace(rated, score=None, band=None, advice=[])
     # Weights add up to 1 at most, unless a profile was edited.
     weights = max(1.0, sum(loop.weight for loop in loops))
@@ -27,7 +38,7 @@ def rate(profile: Profile, hardware: Machine | Gpu) -> Profile:
 
 
 def _rate_loop(loop: Loop, ceilings: Ceilings, on_gpu: bool) -> Loop:
-    if not loop.counted:
+    if not loop.counted or _is_impossible(loop, ceilings):
         return replace(loop, score=None, ceiling=None, gain=None, advice=[])
     ceiling, tips = advise(loop, ceilings, on_gpu)
     return replace(
@@ -37,6 +48,12 @@ def _rate_loop(loop: Loop, ceilings: Ceilings, on_gpu: bool) -> Loop:
         gain=max((tip.gain for tip in tips), default=1.0),
         advice=[str(tip) for tip in tips],
     )
+
+
+def _is_impossible(loop: Loop, ceilings: Ceilings) -> bool:
+    """The outer levels tell nothing here: a real cache may hold what the simulated one missed."""
+    fractions = usefulness(replace(loop, traffic={}), ceilings)
+    return max(fractions.values(), default=0) > _BEYOND_BELIEF
 
 
 def _roofs(profile: Profile, hardware: Machine | Gpu) -> Ceilings:

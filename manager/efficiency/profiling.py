@@ -17,6 +17,7 @@ LEAST_MEMORY_MIB = 1024
 # The rest of a job's time limit is for measuring the ceilings and reading the counts.
 _MEASURING_SHARE = 0.7
 
+# The results are written once the program has ended, over whatever it has put in their place.
 _SCRIPT = """#!/bin/sh
 set -e
 ridge() {{ {ridge} "$@"; }}
@@ -24,8 +25,10 @@ rm -f {machine} {profile}
 trap 'status=$?; rm -f "$script"; [ $status = 0 ] || rm -f {machine}' EXIT
 script=$(mktemp)
 {unpack}
-ridge roofline machine --cores {cores} --json >{machine}
+ceilings=$(ridge roofline machine --cores {cores} --json)
+printf %s "$ceilings" >{machine}
 ridge roofline profile {options} --ceilings {machine} --output {profile} -- "$@"
+printf %s "$ceilings" >{machine}
 """
 _UNPACK = """printf %s {text} >"$script"
 chmod +x "$script"
@@ -67,7 +70,10 @@ async def collect(files: UserFiles, job: Job) -> tuple[Machine, Profile]:
         return (await files.run(_TAKE, path)).decode(errors="replace")
 
     machine, profile = await take("machine"), await take("profile")
-    return from_json(Machine, machine), from_json(Profile, profile)
+    found = from_json(Profile, profile)
+    if (found.method == "nsight") != bool(job.gpus):
+        raise RidgeError("the profile is not of this job's hardware. Profile it again.")
+    return from_json(Machine, machine), found
 
 
 def _file(job: Job, what: str) -> str:

@@ -185,13 +185,13 @@ class Efficiency(Extension):
                 raise RidgeError(
                     "the program has changed since it was submitted. Profile it again."
                 )
-            await self.library.keep_ceilings(machine, job.id)
-            if machine.gpu:
-                await self.library.keep_ceilings(machine.gpu, job.id)
             # The job's own figure for the score is never taken, only its counts and times.
             profile = rate(profile, self._hardware(job, machine))
             if profile.score is None:
                 raise RidgeError(" ".join(profile.notes))
+            await self.library.keep_ceilings(machine, job.id)
+            if machine.gpu:
+                await self.library.keep_ceilings(machine.gpu, job.id)
             await self._keep(program, job.id, profile, profile.score)
         except (RidgeError, RooflineError, TimeoutError) as error:
             outcome = f"no score: {str(error) or 'its files could not be read in time.'}"
@@ -206,10 +206,15 @@ class Efficiency(Extension):
             return self.library.given(machine.name) or machine
         nodes = (status.node for status in self.manager.scheduler.nodes())
         model = next((node.gpu_model for node in nodes if node.name in job.hosts), None)
-        model = machine.gpu.name if machine.gpu else model or ""
-        if gpu := self.library.given_gpu(model) or machine.gpu:
+        # The node's own word for its GPU comes first, since the job's is in its user's hands.
+        gpu = self.library.given_gpu(model or "")
+        if gpu is None and machine.gpu:
+            gpu = self.library.given_gpu(machine.gpu.name) or machine.gpu
+        if gpu:
             return gpu
-        raise RidgeError(f"no ceilings are known for the GPU {model}. Ask an administrator.")
+        raise RidgeError(
+            f"no ceilings are known for the GPU {model or 'of its node'}. Ask an administrator."
+        )
 
     async def _keep(self, program: str, job_id: int, profile: Profile, score: float) -> None:
         await self.library.keep_profile(program, job_id, profile, score)

@@ -82,7 +82,8 @@ def profile_by_counting(
     if matched is None:
         profile.notes.append(
             "The count ended early, at a point that could not be found in the timed run, so there "
-            "are no rates. Give the program a smaller input or a longer time box."
+            "are no rates: FLOPs and bytes are of a part of the run, and seconds of all of it. "
+            "Give the program a smaller input or a longer time box."
         )
         return profile
 

@@ -60,8 +60,10 @@ class Program:
         )
 
     def failure(self, code: int) -> RooflineError:
+        names = {number.value: number.name for number in signal.Signals}
         how = f"failed with exit code {code}"
         if code < 0:
-            names = {number.value: number.name for number in signal.Signals}
             how = f"crashed with {names.get(-code, f'signal {-code}')}"
+        elif name := names.get(code - 128):
+            how += f" (a shell's code for a crash with {name})"
         return RooflineError(f"{self.name} {how}, so it has no profile. Fix that first.")

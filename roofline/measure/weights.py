@@ -23,7 +23,7 @@ class Part(NamedTuple):
 def hot_parts(
     times: Mapping[T, float], total_s: float, flop_share: Callable[[T], float]
 ) -> dict[T, Part]:
-    """The hottest first. The rest of `total_s` is the kernel's, and earns nothing."""
+    """The main loops first. The rest of `total_s` is the kernel's, and earns nothing."""
     if not times or not (hottest := max(times.values())):
         return {}
     large = {key: s for key, s in times.items() if s >= hottest * _BESIDE_HOTTEST}
@@ -32,11 +32,11 @@ def hot_parts(
     minor_s = total_s - sum(main.values())
     kept = max(0.0, 1 - START_UP_S / minor_s) if minor_s > 0 else 0.0
     scored_s = sum(main.values()) + kept * minor_s
-    ranked = sorted(times, key=times.__getitem__, reverse=True)[:_MOST_LOOPS]
+    ranked = sorted(times, key=lambda key: (key not in main, -times[key]))[:_MOST_LOOPS]
     return {
         key: Part(
             round(times[key] / total_s, 4), round(main.get(key, times[key] * kept) / scored_s, 4)
         )
         for key in ranked
-        if times[key] >= total_s * _HOT_SHARE
+        if key in main or times[key] >= total_s * _HOT_SHARE
     }

@@ -33,7 +33,19 @@ def test_single_precision_is_held_to_its_own_peak():
 
 
 def test_loops_count_by_weight_and_none_beyond_one():
-    assert score(loop(800, kind="fma", weight=0.25), loop(weight=0.75)) == 0.25
+    assert score(loop(120, kind="fma", weight=0.25), loop(weight=0.75)) == 0.25
+
+
+def test_counts_that_the_hardware_cannot_reach_earn_nothing():
+    for impossible in (loop(800, kind="fma"), loop(1, asked=2000), loop(integer=100)):
+        rated = rate(rate(profile(impossible, replace(NAIVE, weight=0)), MACHINE), MACHINE)
+        assert (rated.score, len(rated.notes)) == (None, 1)
+        assert "impossible" in rated.notes[0]
+    assert score(loop(800, kind="fma", weight=0.5), replace(TRIAD, weight=0.5)) == 0.45
+
+
+def test_data_that_only_the_simulated_cache_missed_is_still_scored():
+    assert score(loop(6, asked=72, DRAM=96)) == 1
 
 
 def test_code_that_was_held_to_avx2_is_not_scored_by_the_avx512_peak():
@@ -59,6 +71,7 @@ def test_loops_without_counts_give_no_score():
     ("work", "ceiling", "first_tip", "gain"),
     [
         (NAIVE, "L2", "Fix the access pattern", "12x"),
+        (loop(5, asked=25, kind="fma", L2=42), "L2", "Fix the access pattern", "8x"),
         (loop(8, asked=20), "scalar_dp", "Vectorise:", "10x"),
         (loop(18, asked=20, kind="sse"), "vector_dp", "Vectorise wider", "4x"),
         (loop(32, asked=20, kind="avx"), "vector_dp", "Use FMA", "2x"),
@@ -80,3 +93,11 @@ def test_a_loop_at_the_dram_roof_is_not_told_to_vectorise():
 
 def test_a_loop_at_the_peak_gets_no_advice():
     assert rate(profile(loop(76, asked=40, kind="fma")), MACHINE).advice == []
+
+
+def test_slow_python_is_not_told_to_rewrite_its_interpreter():
+    inside = [
+        loop(asked=1, integer=1, weight=0.5, name=n) for n in ("_PyEval_EvalFrameDefault", "gc")
+    ]
+    (advice,) = rate(profile(*inside), MACHINE).advice
+    assert "NumPy" in advice

@@ -48,9 +48,10 @@ def fill(live):
 
 
 def test_a_profile_job_scores_later_jobs_of_its_script(live, tmp_path):
-    """This comes first, while the site has no profile at all."""
+    """This comes first, while the site has no profile at all. What the program does to the
+    profiler's files is undone."""
     shutil.copy(build(tmp_path), live.work)
-    script = 'exec ./kernels triad 2000000 "$1" # it\'s quoted\n'
+    script = './kernels triad 2000000 "$1" # it\'s quoted\nrm -f .ridge-*\n'
     measuring = live.submit(script=script, command=["3"], profile=True, memory_mib=100)
     assert live.until(measuring, timeout=240)["state"] == "completed", live.output(measuring)
     later = live.submit(script=script, command=["500"], hold=True)

@@ -11,6 +11,11 @@ def test_start_up_does_not_dilute_a_short_run():
     assert weights(times, 0.3, flops="product") == {"product": 1, "interpreter": 0, "loader": 0}
 
 
+def test_the_loop_that_is_scored_comes_before_start_up_that_took_longer():
+    times = {"interpreter": 0.04, "product": 0.01}
+    assert list(weights(times, 0.3, flops="product")) == ["product", "interpreter"]
+
+
 def test_only_half_a_second_is_put_down_to_start_up():
     assert weights({"product": 1}, 10.5, flops="product") == {"product": 0.1}
 
