@@ -12,11 +12,12 @@ import os
 import statistics
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 import aiohttp
 import uvloop
 
-from manager.backends.kubernetes.api import Api, persist
+from manager.backends.kubernetes.api import Api
 from manager.home import socket_path
 from tests.cluster import KUBECONFIG, Cluster
 from tests.manager.backends.kubernetes.gateway import Gateway
@@ -26,6 +27,7 @@ LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 SETTINGS = {"node_selector": {MARK: "yes"}, "tolerations": [MARK]}
 CLIENTS = 16
 PATIENCE_S = 180
+QUIET_SHARE = 0.6
 
 
 def now():
@@ -83,11 +85,22 @@ async def count(api, cluster):
     return len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
 
 
-async def clear(api, cluster):
-    while await count(api, cluster):
-        await persist(
-            lambda: api.request("DELETE", pods_of(cluster), gracePeriodSeconds=0, limit=200)
-        )
+async def clear(api, path, **selector):
+    """One by one, which is several times as fast as deleting the collection."""
+    items = (await api.request("GET", path, **selector))["items"]
+    await asyncio.gather(*(api.delete(f"{path}/{item['metadata']['name']}", 0) for item in items))
+
+
+async def machine_is_quiet():
+    """Controllers go on working long after nodes have come or pods have gone."""
+
+    def ticks():
+        fields = list(map(int, Path("/proc/stat").read_text().split()[1:8]))
+        return fields[3], sum(fields)
+
+    idle, total = ticks()
+    await asyncio.sleep(1)
+    return (ticks()[0] - idle) / (ticks()[1] - total) > QUIET_SHARE
 
 
 async def submit(manager, jobs):
@@ -107,6 +120,7 @@ async def seconds_to_pods(api, cluster, jobs, work):
     async def all_exist():
         return await count(api, cluster) >= jobs
 
+    await until(machine_is_quiet)
     began = time.monotonic()
     await work
     await until(all_exist)
@@ -118,6 +132,10 @@ def as_asked(pod):
     metadata = {key: pod["metadata"][key] for key in ("name", "labels", "annotations")}
     spec = {key: value for key, value in pod["spec"].items() if key != "nodeName"}
     return {"metadata": metadata, "spec": spec}
+
+
+async def create(api, cluster, pods):
+    await asyncio.gather(*(api.request("POST", pods_of(cluster), as_asked(pod)) for pod in pods))
 
 
 async def idle_bytes(api, cluster, manager, pods, seconds):
@@ -156,12 +174,11 @@ async def one_round(api, nodes, jobs, idle_s):
             manager.kill()
             pods = (await api.request("GET", pods_of(cluster)))["items"]
             sent = await idle_bytes(api, cluster, manager, pods, idle_s) if idle_s else None
-            await clear(api, cluster)
-            posts = [api.request("POST", pods_of(cluster), as_asked(pod)) for pod in pods]
-            bare_s = await seconds_to_pods(api, cluster, jobs, asyncio.gather(*posts))
+            await clear(api, pods_of(cluster))
+            bare_s = await seconds_to_pods(api, cluster, jobs, create(api, cluster, pods))
         finally:
             manager.kill()
-            await clear(api, cluster)
+            await clear(api, pods_of(cluster))
     print(
         f"Ridgeline {jobs / ours_s:.0f} jobs/s, bare script {jobs / bare_s:.0f} pods/s", flush=True
     )
@@ -179,7 +196,7 @@ async def main(nodes, jobs, rounds, idle_s):
         ratios = [await one_round(api, nodes, jobs, 0 if n else idle_s) for n in range(rounds)]
         leases.cancel()
     finally:
-        await persist(lambda: api.request("DELETE", "/api/v1/nodes", labelSelector=MARK))
+        await clear(api, "/api/v1/nodes", labelSelector=MARK)
         await api.close()
     print(f"{nodes} nodes, {jobs} jobs: {statistics.median(ratios):.0%} of the bare script's rate")
 
