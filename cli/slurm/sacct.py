@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 
 from cli.client import Client
 from cli.slurm import records
+from cli.slurm.accounting import step_rows
 from cli.slurm.arguments import Choices, Grammar
 from cli.slurm.columns import one_line
 from cli.slurm.moments import format_clock, format_moment, parse_moment
@@ -40,7 +40,7 @@ def state(job: Job) -> str:
 
 
 def _cores(job: Job) -> int:
-    return int(job["cpus"] * job["nodes"])
+    return int(job.get("cores") or job["cpus"] * job["nodes"])
 
 
 def _used(job: Job, what: str) -> float | None:
@@ -105,7 +105,7 @@ COLUMNS = [
     Column("Group", 9, _of_job(lambda job: job["group"])),
     Column("JobID", -12, lambda job: records.ref(job) + job["step"]),
     Column("JobIDRaw", -12, lambda job: f"{job['id']}{job['step']}"),
-    Column("JobName", 10, lambda job: job["step"][1:] or job["name"]),
+    Column("JobName", 10, lambda job: job["name"]),
     Column("MaxRSS", 10, _peak_memory),
     Column("NCPUS", 10, _cores),
     Column("NNodes", 8, lambda job: job["nodes"]),
@@ -178,18 +178,13 @@ def _rows(client: Client, choices: Choices, arrays: str) -> Iterator[Job]:
         since=parse_moment(start, past=True).isoformat(),
         until=end and parse_moment(end, past=True).isoformat(),
     )  # fmt: skip
-    # Our steps leave no record, so a job that is asked for only by its steps has no rows.
-    by_step = {re.split("[._]", text)[0] for text in refs if re.search(r"\.[0-9]+$", text)}
-    by_step -= {re.split("[._]", text)[0] for text in refs if not re.search(r"\.[0-9]+$", text)}
-    return _with_steps(
-        [
-            job | {"unit": unit, "cluster": site["cluster_name"], "step": ""}
-            for job in sorted(matching(jobs, choices, names), key=_by_number)
-            if (not states or {state(job), records.state(job)} & states)
-            and records.ref(job).partition("_")[0] not in by_step
-        ],
-        choices,
-    )
+    chosen = [
+        job | {"unit": unit, "cluster": site["cluster_name"], "step": ""}
+        for job in sorted(matching(jobs, choices, names), key=_by_number)
+        if not states or {state(job), records.state(job)} & states
+    ]
+    rows = chosen if "allocations" in choices else _with_steps(client, chosen)
+    return _as_named(rows, refs) if any("." in ref for ref in refs) else iter(rows)
 
 
 def _by_number(job: Job) -> tuple[int, float]:
@@ -199,10 +194,20 @@ def _by_number(job: Job) -> tuple[int, float]:
     return job["parent_id"], task if isinstance(task, int) else float("inf")
 
 
-def _with_steps(jobs: list[Job], choices: Choices) -> Iterator[Job]:
+def _with_steps(client: Client, jobs: list[Job]) -> Iterator[Job]:
     """Scripts look for what a job used in the row of its batch step."""
+    steps = step_rows(client, jobs)
     for job in jobs:
         yield job
-        is_batch = records.label(job, "batch") and not job["tasks"]
-        if is_batch and job["started_at"] and "allocations" not in choices:
-            yield job | {"step": ".batch"}
+        if records.label(job, "batch") and not job["tasks"] and job["started_at"]:
+            yield job | {"step": ".batch", "name": "batch"}
+        yield from steps.get(job["id"], [])
+
+
+def _as_named(rows: Iterable[Job], refs: list[str]) -> Iterator[Job]:
+    """Of a job that is named only as `12.0`, just that step."""
+    whole = {ref.partition("_")[0] for ref in refs if "." not in ref}
+    for row in rows:
+        names = {str(row["id"]), records.ref(row), records.ref(row).partition("_")[0]}
+        if names & whole or any(name + row["step"] in refs for name in names):
+            yield row

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from datetime import UTC, datetime
 from typing import Any
 
 from cli.client import Client, job_path
+from cli.slurm.accounting import report_step
 from cli.slurm.launcher import Launcher
 from cli.slurm.local_task import name_this_process
 from cli.slurm.main import use_site_packages, warn
@@ -85,7 +87,11 @@ def _as_step(asked: Asked, job_id: str, command: list[str]) -> int:
     step.place()
     if "pty" in asked:
         return starter.on_terminal(step.tasks[0])
-    return Launcher(asked, step, Streams(asked, step, starter.directory)).run(starter.start)
+    started = datetime.now(UTC)
+    code = Launcher(asked, step, Streams(asked, step, starter.directory)).run(starter.start)
+    name = asked.get("job-name", os.path.basename(command[0]))
+    report_step(step, name, started, code, measured=all(map(starter.is_here, step.tasks)))
+    return code
 
 
 def _job_variables(job_id: str) -> dict[str, str]:

@@ -51,9 +51,12 @@ class Starter:
         if self._own_rank is None or step.job.get("SLURM_JOB_NUM_NODES") != "1":
             use_site_packages()
 
+    def is_here(self, task: Task) -> bool:
+        return str(task.rank) == self._own_rank
+
     def start(self, task: Task) -> Running:
         command = self._command_of(task)
-        if str(task.rank) == self._own_rank:
+        if self.is_here(task):
             return LocalTask(command, self.directory, self._variables(task))
         if self._own_rank is None:
             from cli.link import Link
@@ -68,7 +71,7 @@ class Starter:
 
     def on_terminal(self, task: Task) -> int:
         command = self._command_of(task)
-        if str(task.rank) != self._own_rank:
+        if not self.is_here(task):
             from cli.attach import execute
 
             how = self._far(task) | {"rank": task.rank, "terminal": True}

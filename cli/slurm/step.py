@@ -64,8 +64,14 @@ class Step:
             pause = min(pause * 1.5, _LONGEST_PAUSE_S)
         self._number_tasks(taken)
 
+    def hosts(self) -> list[str]:
+        return list(dict.fromkeys(t.host for t in sorted(self.tasks, key=lambda t: t.node_id)))
+
+    def cores(self) -> int:
+        return sum(map(self._cores_for, self._counts))
+
     def variables(self, task: Task) -> dict[str, str]:
-        hosts = dict.fromkeys(each.host for each in sorted(self.tasks, key=lambda t: t.node_id))
+        hosts = self.hosts()
         neighbours = [each.number for each in self.tasks if each.rank == task.rank]
         values: dict[str, object] = {
             "STEP_ID STEPID": self.id,

@@ -9,6 +9,7 @@ from manager.errors import RidgeError, did_you_mean
 from manager.service.extension import Extension, Submission
 from manager.slurm.settings import Partition
 from manager.slurm.shape import LABEL, Shape, speaks_slurm
+from manager.slurm.steps import count_steps
 from manager.slurm.variables import allocation_variables, outside_any_job
 from manager.spec import MAX_COUNT, JobRequest
 from manager.units import MAX_MIB, format_memory
@@ -62,6 +63,9 @@ class Slurm(Extension):
             variables |= {"SLURM_ARRAY_JOB_ID": job.parent_id, "SLURM_ARRAY_TASK_ID": job.task_id}
             variables |= _array_variables(request.array)
         launch.variables |= {name: str(value) for name, value in variables.items()}
+
+    def annotate(self, job: Job) -> None:
+        count_steps(job)
 
     def _choose_queue(self, submission: Submission, shape: Shape) -> None:
         """Of several partitions, the first one's queue is taken, with the nodes of all in it."""

@@ -1,10 +1,17 @@
-"""What Slurm's commands need to know about the site."""
+"""What Slurm's commands need to know about the site, and the steps of srun."""
 
-from fastapi import APIRouter
+import contextlib
+from functools import partial
+from typing import Annotated
 
-from manager.api.context import Service, Who
+from fastapi import APIRouter, Query
+
+from manager.api.context import OwnJob, Service, Who
+from manager.errors import NotFound
 from manager.slurm.extension import Slurm
 from manager.slurm.settings import Partition
+from manager.slurm.steps import Step, add_step, steps_of
+from manager.store.queries import Id
 from manager.views import View
 from queues.tasks.numbers import MAX_TASKS
 
@@ -29,3 +36,23 @@ async def site(manager: Service, caller: Who) -> SlurmSite:
         user=caller.account.name,
         accounts=caller.account.group_names,
     )
+
+
+@router.post("/jobs/{ref}/steps", status_code=204, include_in_schema=False)
+async def end_step(step: Step, job: OwnJob, manager: Service) -> None:
+    await manager.writer.write(partial(add_step, job.id, step))
+
+
+@router.get("/slurm/steps", include_in_schema=False)
+async def list_steps(
+    ids: Annotated[list[Id], Query(alias="id", max_length=200, default_factory=list)],
+    manager: Service,
+    caller: Who,
+) -> dict[int, list[Step]]:
+    """By the job's id. Other users' jobs are left out."""
+    found = {}
+    for job_id in ids:
+        with contextlib.suppress(NotFound):
+            if (job := manager.records.stored(job_id)).is_open_to(caller):
+                found[job_id] = steps_of(job)
+    return found

@@ -156,6 +156,19 @@ def test_steps_take_turns_at_the_jobs_cores(site):
     assert site.read("step-3-0") == "3\n"
 
 
+def test_sacct_has_a_row_for_each_step(site):
+    job_id = site.sbatch("srun true; srun -n1 -J last sh -c 'exit 3'; true", "-n2", "--wait")
+    fields = "JobID,JobName,NTasks,NCPUS,State,ExitCode"
+    assert site.output("sacct", "-nP", "-o", fields, "-j", job_id).split()[1:] == [
+        f"{job_id}.batch|batch|2|2|COMPLETED|0:0",
+        f"{job_id}.0|true|2|2|COMPLETED|0:0",
+        f"{job_id}.1|last|1|1|FAILED|3:0",
+    ]
+    row = site.output("sacct", "-nP", "-o", "JobID,MaxRSS,ALL", "-j", f"{job_id}.1")
+    assert re.fullmatch(rf"{job_id}\.1\|[0-9]+K\|.*\n", row)
+    assert site.manager.job(job_id)["details"]["steps"] == 2
+
+
 def test_a_step_outlives_the_manager(site):
     job_id = site.sbatch("srun sh -c 'touch begun; until [ -e go ]; do sleep 0.05; done; echo on'")
     eventually((site.work / "begun").exists)

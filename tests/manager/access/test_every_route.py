@@ -21,7 +21,7 @@ RULES = {
         GET /jobs  GET /job-table  POST /jobs
         GET /jobs/{ref}  GET /jobs/{ref}/wait  GET /jobs/{ref}/why
         GET /events  GET /nodes  GET /reservations  GET /status  GET /share  GET /slurm
-        GET /ceilings  POST /foresight/preview  GET /foresight/policy
+        GET /slurm/steps  GET /ceilings  POST /foresight/preview  GET /foresight/policy
         GET /me  POST /logout  GET /tokens  POST /tokens  GET /usage  GET /folders
         GET /apps  PUT /apps  GET /images  GET /templates
         GET /template-requests  POST /template-requests
@@ -34,7 +34,7 @@ RULES = {
         POST /jobs/{ref}/suspend  POST /jobs/{ref}/resume  POST /jobs/{ref}/requeue
         POST /jobs/{ref}/move  POST /jobs/{ref}/signal  POST /jobs/{ref}/retry
         WS /jobs/{ref}/attach  WS /jobs/{ref}/exec  WS /jobs/{ref}/ports/{port}
-        GET /files  PUT /files  DELETE /files
+        GET /files  PUT /files  DELETE /files  POST /jobs/{ref}/steps
     """,
     # Answers another user as if it did not exist.
     "hidden": """

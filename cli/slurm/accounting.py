@@ -1,0 +1,76 @@
+"""What srun tells the manager of a step that has ended, and the row that sacct makes of it."""
+
+from __future__ import annotations
+
+import contextlib
+import resource
+from datetime import UTC, datetime
+
+from cli.client import Client, job_path
+from cli.display import plain, shortened
+from manager.errors import RidgeError
+from manager.slurm import hostlist
+from manager.slurm.shape import LABEL
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from cli.slurm.records import Job
+    from cli.slurm.step import Step
+
+_PATIENCE_S = 5
+_JOBS_PER_REQUEST = 200
+_ENDED_BY_OTHERS = (130, 137, 143)  # INT, KILL and TERM
+
+
+def report_step(step: Step, name: str, started: datetime, exit_code: int, measured: bool) -> None:
+    """Tried once, because a script must go on while the manager is away.
+
+    A step is `measured` if its tasks were children of this process.
+    """
+    record: dict[str, object] = {
+        "number": step.id,
+        "name": shortened(plain(name), 256),
+        "tasks": len(step.tasks),
+        "cores": step.cores(),
+        "nodelist": hostlist.compress(step.hosts()),
+        "started_at": started.isoformat(),
+        "ended_at": datetime.now(UTC).isoformat(),
+        "exit_code": exit_code,
+    }
+    if measured:
+        used = resource.getrusage(resource.RUSAGE_CHILDREN)
+        record |= {"cpu_s": used.ru_utime + used.ru_stime, "peak_memory_mib": used.ru_maxrss / 1024}
+    with contextlib.suppress(RidgeError):
+        path = job_path(step.job_id, "steps")
+        Client(start=False).send("POST", path, record, timeout_s=_PATIENCE_S).close()
+
+
+def step_rows(client: Client, jobs: list[Job]) -> dict[int, list[Job]]:
+    """By the job's id. Each row is its job's, with what differs for the step."""
+    by_id = {job["id"]: job for job in jobs if job["details"].get("steps")}
+    ids, rows = list(by_id), {}
+    for first in range(0, len(ids), _JOBS_PER_REQUEST):
+        found = client.get("/slurm/steps", id=ids[first : first + _JOBS_PER_REQUEST])
+        for job_id, steps in found.items():
+            rows[int(job_id)] = [by_id[int(job_id)] | _as_job(step) for step in steps]
+    return rows
+
+
+def _as_job(step: dict[str, Any]) -> Job:
+    hosts, code = hostlist.expand(step["nodelist"]), step["exit_code"]
+    start, end = (datetime.fromisoformat(step[key]) for key in ("started_at", "ended_at"))
+    return step | {
+        "step": f".{step['number']}",
+        "state": "cancelled" if code in _ENDED_BY_OTHERS else "failed" if code else "completed",
+        "out_of_memory": False,
+        "hosts": hosts,
+        "nodes": len(hosts),
+        "cpus": -(-step["cores"] // len(hosts)),
+        "labels": {f"{LABEL}ntasks": str(step["tasks"])},
+        "submitted_at": step["started_at"],
+        "run_time_s": max((end - start).total_seconds(), 0),
+        "used": step,
+        "tasks": None,
+    }

@@ -1,0 +1,57 @@
+"""The steps of `srun` that have ended, kept with their job for `sacct`.
+
+They are stored in the job's details, where a shown job has only their number.
+"""
+
+from typing import Annotated, Any, cast
+
+from pydantic import AwareDatetime, Field
+
+from manager.errors import Conflict
+from manager.service.records import Records
+from manager.spec import Body, Count, CountOrZero, FilePath, Name
+from manager.units import MAX_MIB, MAX_SECONDS
+from manager.views import Job
+
+MOST_STEPS = 100  # the job is written anew with each, and read with all of them in every listing
+_DETAIL = "steps"
+
+
+class Step(Body):
+    """What `srun` says of itself. Nothing is charged or scheduled by it."""
+
+    number: CountOrZero
+    name: Name
+    tasks: Count
+    cores: Count
+    nodelist: FilePath
+    started_at: AwareDatetime
+    ended_at: AwareDatetime
+    exit_code: Annotated[int, Field(ge=0, le=255)]
+    cpu_s: Annotated[float, Field(ge=0, le=MAX_SECONDS)] | None = None
+    peak_memory_mib: Annotated[float, Field(ge=0, le=MAX_MIB)] | None = None
+
+
+def add_step(job_id: int, step: Step, records: Records, now: float) -> None:
+    if records.attempt(job_id) is None:
+        raise Conflict(f"job {job_id} is not running, so no step of it can have ended.")
+    job = records.stored(job_id)
+    kept = [*_stored(job), step.model_dump(mode="json") | {"restarts": job.restarts}]
+    job.details = {**job.details, _DETAIL: cast(Any, kept[-MOST_STEPS:])}
+    records.ledger.save(job)
+
+
+def steps_of(job: Job) -> list[Step]:
+    steps = [Step(**{k: v for k, v in each.items() if k != "restarts"}) for each in _stored(job)]
+    return sorted(steps, key=lambda step: step.number)
+
+
+def count_steps(job: Job) -> None:
+    if isinstance(job.details.get(_DETAIL), list):
+        job.details = {**job.details, _DETAIL: len(_stored(job))}
+
+
+def _stored(job: Job) -> list[dict[str, Any]]:
+    """Those of the latest attempt: a job that starts again numbers its steps anew."""
+    steps = cast(list[dict[str, Any]], job.details.get(_DETAIL, []))
+    return [step for step in steps if step["restarts"] == job.restarts]
