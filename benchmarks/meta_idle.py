@@ -8,8 +8,12 @@ has ended.
 """
 
 import random
+from math import inf
 
-from tests.queues.tasks.simulation import Sim
+from manager.replay.rehearsal import Rehearsal
+from queues import Job, Node, Policy, Request, Resources, Scheduler, Start
+from queues.tasks.work import Work
+from queues.tasks.workload import Workload
 
 NODES, CPUS, GPUS = 8, 32, 4
 
@@ -43,14 +47,31 @@ def idle(tasks, starts):
     return shares
 
 
+class Allocation(Rehearsal):
+    def __init__(self, tasks):
+        nodes = [Node(f"n{n}", Resources(CPUS, CPUS * 4096, GPUS)) for n in range(NODES)]
+        super().__init__(Workload(Scheduler(Policy(), nodes)), 0)
+        self.tasks, self.starts = dict(enumerate(tasks, 2)), {}
+        whole = Request(NODES, cpus=CPUS, gpus=GPUS)
+        self.workload.submit(0, Work(Job(1, whole, 0), idle_limit=60))
+        for job_id, task in self.tasks.items():
+            request = Request(task["nodes"], task["time"], task["cpus"], gpus=task["gpus"])
+            self.workload.submit(0, Work(Job(job_id, request, 0), inside=1))
+
+    def run_time(self, job):
+        return self.tasks[job.id]["runs"]
+
+    def ordered(self, order, job):
+        if isinstance(order, Start):
+            self.starts[job.id] = self.now
+
+
 def in_a_meta_queue(tasks):
-    sim = Sim(NODES, CPUS, GPUS)
-    blocker = sim.submit(nodes=NODES, cpus=CPUS, runs=1)
-    meta = sim.submit(idle=60, nodes=NODES, cpus=CPUS, gpus=GPUS, after=[("end", blocker)])
-    ids = [sim.submit(inside=meta, **task) for task in tasks]
-    sim.advance(1e7)
-    started = {job: at - 1 for at, job in sim.starts}
-    return [started[job] for job in ids]
+    allocation, now = Allocation(tasks), 0
+    while now < inf:
+        allocation.go_to(now)
+        now = allocation.next_at()
+    return [allocation.starts[job_id] for job_id in allocation.tasks]
 
 
 def in_bundles(tasks):

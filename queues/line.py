@@ -100,10 +100,6 @@ class Line:
                 spot[2].spot = spot
         self.fronts[:] = sorted([shape.spots[0] for shape in self.shapes.values()])
 
-    def place_of(self, job: Job) -> int:
-        """How many jobs stand before one that is in this line."""
-        return sum(bisect_left(shape.spots, job.spot) for shape in self.shapes.values())
-
 
 def line_of(job: Job) -> Line | None:
     return None if job.spot is None else job.spot[3].line

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from queues.errors import Refused
+from queues.jobs import BACKFILL, NORMAL
 from queues.orders import ORDERS, Order
 
 MINUTE = 60.0
@@ -99,6 +100,10 @@ class Policy:
         if self.backfill not in BACKFILLS:
             known = ", ".join(BACKFILLS)
             raise Refused(f"there is no backfilling {self.backfill!r}. Try one of {known}.")
+
+    def queue_for(self, queue: str) -> str:
+        """Where a job belongs that was accepted for `queue`, perhaps under an earlier policy."""
+        return queue if self.tiers is not None or queue == BACKFILL else NORMAL
 
     @classmethod
     def plain(cls, order: str | Order = "fcfs", backfill: str = "easy") -> Policy:

@@ -8,7 +8,7 @@ from typing import Any
 
 from queues import site
 from queues.instructions import Instruction, Resume, Start, Stop, Suspend
-from queues.jobs import NORMAL, RUNNING, STARTING, Job
+from queues.jobs import RUNNING, STARTING, Job
 from queues.policy import MINUTE
 from queues.resources import Window
 from queues.state import State
@@ -56,8 +56,7 @@ def restore(state: State, now: float, jobs: Iterable[Job], saved: Mapping[str, A
         calendar.due = now
     for job in jobs:
         job.spot, job.due = None, inf
-        if job.queue not in state.lines:
-            job.queue = NORMAL
+        job.queue = state.policy.queue_for(job.queue)
         job.promoted &= state.tiers is not None
         state.enter(job, now)
         state.settle(job, now)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from copy import copy
-from itertools import chain, islice
+from itertools import chain
 from math import inf
 from typing import Any
 
@@ -15,7 +15,6 @@ from queues.errors import Refused
 from queues.fairshare import Standing
 from queues.instructions import Change, Instruction
 from queues.jobs import Job
-from queues.line import line_of
 from queues.policy import Policy
 from queues.resources import NOTHING, Node, NodeStatus, Resources, Window
 from queues.state import State
@@ -49,7 +48,10 @@ _HANDLERS: dict[type, Callable[[State, float, Any], None]] = {
 
 
 class Scheduler:
-    """Decides what runs where. It does no I/O and reads no clock, and it pickles and copies."""
+    """Decides what runs where. It does no I/O and reads no clock, and it pickles and copies.
+
+    Other programs may rely on `apply`, `schedule`, `handle`, `wake_at`, `reason` and `jobs`.
+    """
 
     def __init__(
         self,
@@ -117,10 +119,13 @@ class Scheduler:
         self._state.journal = []
         return changes
 
-    def check(self, job: Job) -> list[str]:
-        """Warnings for a job's owner. Raises `Refused` if `Submit` would. Changes nothing."""
+    def check(self, job: Job, new: bool = True) -> list[str]:
+        """Warnings for a job's owner. Raises `Refused` if `Submit` would. Changes nothing.
+
+        One that is not `new` is not held against the limit on its owner's number of jobs.
+        """
         trial = copy(job)
-        admission.check(self._state, trial, True)
+        admission.check(self._state, trial, new)
         return admission.warnings(self._state, trial)
 
     def restore(
@@ -159,16 +164,6 @@ class Scheduler:
         """Waiting jobs with an equal likeness ask for the same, and wait for the same reason."""
         job = self.jobs.get(job_id)
         return None if job is None else reasons.likeness(self._cycle, job)
-
-    def ahead(self, job_id: int, limit: int = 10) -> tuple[int, list[Job]]:
-        """How many waiting jobs stand before this one, and the first of them."""
-        job = commands.find(self._state, job_id)
-        own = line_of(job)
-        if own is None:
-            return 0, []
-        lines = list(self._state.lines.values())
-        count = sum(line.count for line in lines[: lines.index(own)]) + own.place_of(job)
-        return count, list(islice(chain(*lines), min(count, limit)))
 
     def waiting(self) -> list[Job]:
         """The jobs that stand in a queue, in the order in which they are served."""

@@ -161,7 +161,9 @@ def _refile_all(state: State, now: float) -> None:
 def in_the_way(
     state: State, now: float, deadline: float, names: Iterable[str], group: str | None
 ) -> list[Job]:
-    hosts = [_known(state, name) for name in names] or _nodes(state).hosts.values()
+    known, names = _nodes(state).hosts, list(names)
+    # A node may have left the cluster since it was reserved.
+    hosts = [known[name] for name in names or known if name in known]
     jobs = {
         stake.job.id: stake.job
         for host in hosts
@@ -178,10 +180,7 @@ def _to_be_stopped(
     state: State, now: float, deadline: float, names: Iterable[str], group: str | None
 ) -> list[Job]:
     """A group's window spares protected jobs. Maintenance spares none."""
-    present = [name for name in names if name in _nodes(state).hosts]
-    if names and not present:
-        return []
-    jobs = in_the_way(state, now, deadline, present, group)
+    jobs = in_the_way(state, now, deadline, names, group)
     return [job for job in jobs if group is None or not is_protected(job, state.tiers, deadline)]
 
 

@@ -36,7 +36,9 @@ def why(job: JobId, as_json: Json = False) -> None:
     if as_json:
         print_json(answer)
         return
-    print(plain(f"Job {job} is {answer['state']}. {answer['reason'] or ''}".strip()))
+    state = answer["state"]
+    reason = "" if answer["reason"] in (None, f"{state.capitalize()}.") else answer["reason"]
+    print(plain(f"Job {job} is {state}. {reason}".strip()))
     if fields := list(_fields(answer)):
         print()
         print_fields(fields)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from math import inf
 
 from manager.foresee.outlook import Outlook
-from manager.units import format_duration, format_memory
+from manager.units import format_duration
 from queues import Job, Refused
 from queues.events import Edit, Event, MoveJob
 
@@ -65,7 +65,9 @@ def advise(outlook: Outlook, job: Job, likely: float | None) -> list[Advice]:
         start = start_after(lever.edit(job, half), to_beat - outlook.now)
         return Advice(f"{lever.option} {lever.show(half)}", start)
 
-    found = [best(lever) for lever in _levers(job) if lever.values]
+    # A smaller or shorter allocation might no longer hold the tasks that are in it.
+    levers = () if job.id in outlook.workload.metas else _levers(job)
+    found = [best(lever) for lever in levers if lever.values]
     if queue := _better_queue(outlook, job):
         start = start_after(MoveJob(job.id, queue), to_beat - outlook.now)
         found.append(Advice(f"--queue {queue}", start))
@@ -86,7 +88,11 @@ def _levers(job: Job) -> Iterator[_Lever]:
     if memory := request.memory_mib:
         step = 1024 if memory > 2048 else 64
         amounts = range((memory - 1) // step * step, 0, -step)
-        yield _Lever("--mem", "memory_mib", amounts, format_memory)
+        yield _Lever("--mem", "memory_mib", amounts, _exact_memory)
+
+
+def _exact_memory(mib: float) -> str:
+    return f"{mib}M" if mib % 1024 else f"{mib // 1024}G"
 
 
 def _better_queue(outlook: Outlook, job: Job) -> str | None:

@@ -6,9 +6,10 @@ from datetime import datetime
 from pydantic import Field
 
 from manager.foresee.advice import advise
-from manager.foresee.outlook import Outlook, moment
+from manager.foresee.outlook import Outlook, foreseen
 from manager.views import State, View
 from queues import Job
+from queues.tasks.workload import Workload
 
 _AHEAD_SHOWN = 10
 # Someone is waiting. A job that is too deep in the queue for this keeps its standing estimate.
@@ -46,7 +47,7 @@ class Explanation(View):
     """The job stands in its queue as if it had been submitted so much earlier, by cause."""
     jobs_ahead: int = 0
     ahead: list[JobAhead] = Field(default=[])
-    """The first ten of them."""
+    """The first ten of them. An array counts as one, with its next task."""
     suggestions: list[Suggestion] = Field(default=[])
 
 
@@ -59,40 +60,51 @@ def explain(outlook: Outlook, known: Explanation) -> Explanation:
     # An array stands in line by its next task.
     array = workload.arrays.get(job_id)
     in_line = scheduler.jobs.get(min(array.offered, default=0) if array else job_id)
-    ahead: list[Job] = []
+    ahead: list[tuple[int, Job]] = []
     if in_line:
         known.head_starts_s = {} if job_id in workload.inside else scheduler.head_start(in_line.id)
-        if not in_line.holds:
-            known.jobs_ahead, ahead = scheduler.ahead(in_line.id, _AHEAD_SHOWN)
+        everyone = _ahead(workload, in_line)
+        known.jobs_ahead, ahead = len(everyone), list(everyone.items())[:_AHEAD_SHOWN]
     if job.state == "held":
         return known
     outlook = replace(outlook, cpu_budget_s=_CPU_BUDGET_S)
-    starts, by_limits = outlook.both_starts([job_id, *(other.id for other in ahead)])
+    starts, by_limits = outlook.both_starts([job_id, *(other.id for _, other in ahead)])
     if (likely := starts.get(job_id)) is not None or known.estimated_start is None:
-        known.estimated_at, known.estimated_start = moment(now), moment(likely)
-        known.estimated_start_by_limits = moment(by_limits.get(job_id))
+        known.estimated_at, known.estimated_start = foreseen(now), foreseen(likely)
+        known.estimated_start_by_limits = foreseen(by_limits.get(job_id))
     else:
         likely = known.estimated_start.timestamp()
     known.ahead = [
         JobAhead(
-            id=workload.kin[other.id].parent if workload.array_of(other.id) else other.id,
+            id=shown_id,
             user=other.user,
             queue=other.queue,
             nodes=other.request.nodes,
             cpus=other.request.cpus,
             gpus=other.request.gpus,
             time_limit_s=other.request.time_limit,
-            estimated_start=moment(starts.get(other.id)),
+            estimated_start=foreseen(starts.get(other.id)),
         )
-        for other in ahead
+        for shown_id, other in ahead
     ]
     known.suggestions = [
         Suggestion(
             option=advice.option,
-            start=moment(advice.start),
+            start=foreseen(advice.start),
             gain_s=None if likely is None else likely - advice.start,
             starts_now=advice.start == now,
         )
         for advice in advise(outlook, job, likely)
     ]
     return known
+
+
+def _ahead(workload: Workload, job: Job) -> dict[int, Job]:
+    """Who stands before a job, by the ids that people know. Nobody, if it stands in no line."""
+    ahead: dict[int, Job] = {}
+    for other in workload.scheduler_of(job.id).waiting():
+        if other is job:
+            return ahead
+        array = workload.array_of(other.id)
+        ahead.setdefault(array.job.id if array else other.id, other)
+    return {}

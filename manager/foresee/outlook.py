@@ -3,12 +3,13 @@
 import pickle
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
 from math import inf
 
 from manager.foresee.forward import Forecast
 from manager.foresee.predictor import Predictor
+from manager.service.records import moment
 from queues import Job, Tiers
 from queues.tasks.workload import Workload
 
@@ -20,10 +21,9 @@ _LATEST_DATE = 200_000_000_000  # within what a datetime holds
 Suppose = Callable[[Workload], object]
 
 
-def moment(seconds: float | None) -> datetime | None:
-    if seconds is None or seconds > _LATEST_DATE:
-        return None
-    return datetime.fromtimestamp(seconds, UTC)
+def foreseen(seconds: float | None) -> datetime | None:
+    """None for what is not in sight."""
+    return None if seconds is None or seconds > _LATEST_DATE else moment(seconds)
 
 
 @dataclass(frozen=True)

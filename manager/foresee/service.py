@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 from manager.errors import Unavailable
 from manager.foresee.aside import aside
-from manager.foresee.outlook import Outlook, moment
+from manager.foresee.outlook import Outlook, foreseen
 from manager.foresee.past import recent_runs
 from manager.foresee.predictor import Predictor
 from manager.service.extension import Extension
@@ -131,6 +131,6 @@ class Foresight(Extension):
         known = self._estimates
         if job.state == "pending" and (place := known.place(job.id)) is not None:
             now = self.manager.now()
-            job.estimated_start = moment(max(now, known.likely[place]))
-            job.estimated_start_by_limits = moment(max(now, known.by_limits[place]))
-            job.estimated_at = moment(known.made_at)
+            job.estimated_start = foreseen(max(now, known.likely[place]))
+            job.estimated_start_by_limits = foreseen(max(now, known.by_limits[place]))
+            job.estimated_at = foreseen(known.made_at)

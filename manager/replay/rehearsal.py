@@ -73,17 +73,24 @@ class Rehearsal:
                     news |= job.id in workload.metas or bool(workload.dependencies.clauses)
                 case queues.Resume():
                     workload.apply(now, queues.Resumed(job.id, order.attempt))
-                    self._plan_end(job)
+                    for paused in self._paused_with(job):
+                        self._plan_end(paused)
                     news = True
                 case queues.Suspend():
-                    if (due := self._due.pop(job.id, None)) is not None:
-                        self._left[job.id] = due - now
                     workload.apply(now, queues.Suspended(job.id, order.attempt))
+                    for paused in self._paused_with(job):
+                        if (due := self._due.pop(paused.id, None)) is not None:
+                            self._left[paused.id] = due - now
                     news = True
                 case queues.Stop():
                     self._end(job.id, order.attempt, success=False)
                     news = True
         return news
+
+    def _paused_with(self, job: Job) -> list[Job]:
+        """A meta-queue's tasks stop and go on with it, and get no orders of their own."""
+        meta = self.workload.metas.get(job.id)
+        return [job, *filter(None, map(self.workload.find, meta.frozen if meta else ()))]
 
     def _plan_end(self, job: Job) -> None:
         left = self._left.pop(job.id, None)

@@ -106,6 +106,7 @@ class Array:
             yield job_id
 
     def make(self, now: float, scheduler: Scheduler, job_id: int, place: int) -> int:
+        self.job.queue = scheduler.policy.queue_for(self.job.queue)
         scheduler.apply(now, events.Submit(self._task(job_id)))
         self.unstarted.discard(place)
         self.offered[job_id] = place
@@ -157,10 +158,10 @@ class Array:
                 key = event.key if isinstance(event, events.Release) else SUSPENDED
                 holds.pop(key, None)
             case events.Edit():
-                scheduler.check(replace(self._task(job.id), request=event.request))
+                scheduler.check(replace(self._task(job.id), request=event.request), new=False)
                 job.request = event.request
             case events.MoveJob():
-                scheduler.check(replace(self._task(job.id), queue=event.queue))
+                scheduler.check(replace(self._task(job.id), queue=event.queue), new=False)
                 job.queue = event.queue
             case events.SetBegin():
                 job.begin = event.begin

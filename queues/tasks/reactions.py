@@ -166,8 +166,9 @@ class Reactions(Register):
         old = meta.job
         if self.tasks_in(meta) and meta.goes_on_after(state):
             holds = None if meta.has_work(now) else {IDLE: "None of its tasks is ready to start."}
+            queue = self.scheduler.policy.queue_for(meta.queue)
             meta.job = Job(
-                old.id, old.request, now, old.user, old.group, meta.queue, None, old.head_starts,
+                old.id, old.request, now, old.user, old.group, queue, None, old.head_starts,
                 holds, attempt=old.attempt, restarts=old.restarts,
             )  # fmt: skip
             with suppress(Refused):  # the cluster has shrunk

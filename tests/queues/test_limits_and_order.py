@@ -74,7 +74,7 @@ def test_interactive_goes_before_normal_and_normal_before_longtime(cluster):
     sim = cluster()
     sim.submit(cpus=4, runs="1h")
     jobs = [sim.submit(queue=q, cpus=4, runs="5m") for q in ("longtime", "normal", "interactive")]
-    assert sim.scheduler.ahead(jobs[0].id) == (2, jobs[:0:-1])
+    assert sim.scheduler.waiting() == jobs[::-1]
     sim.advance("2h")
     assert [sim.starts[job.id] for job in jobs] == [4200, 3900, 3600]
 

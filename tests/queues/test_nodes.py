@@ -195,3 +195,12 @@ def test_groups_window_is_for_its_jobs_alone(cluster):
         sim.send(AddWindow(Window("demo", 0, HOUR, group="guests")))
     sim.send(RemoveWindow("course"))
     assert others[1].hosts == ("n2",)
+
+
+def test_reservation_outlives_a_node_that_leaves_the_cluster(cluster):
+    sim = cluster(nodes=2)
+    sim.send(AddWindow(Window("course", HOUR, 2 * HOUR, frozenset({"n2"}))), NodeRemoved("n2"))
+    job = sim.submit()
+    assert sim.scheduler.in_the_way(sim.now, HOUR, ["n2"]) == []
+    sim.advance("3h")
+    assert job.state == "running"

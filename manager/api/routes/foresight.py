@@ -10,7 +10,7 @@ from pydantic import Field
 from manager.api.context import Service, VisibleJob, Who
 from manager.errors import RidgeError
 from manager.foresee.explanation import Explanation, explain
-from manager.foresee.outlook import moment
+from manager.foresee.outlook import foreseen
 from manager.foresee.service import Foresight
 from manager.foresee.shapes import MOST_SHAPES, first_to_finish, node_counts, prospects
 from manager.spec import Body, Count, CountOrZero, JobRequest, Mebibytes, Seconds
@@ -86,10 +86,10 @@ async def preview(body: PreviewRequest, manager: Service, caller: Who) -> Previe
     answers = await manager.extension(Foresight).ask(caller.account.name, question)
     for place, found in zip(drafts, answers, strict=True):
         choice = choices[place]
-        choice.start, choice.finish = moment(found.start), moment(found.finish)
-        choice.start_by_limits = moment(found.start_by_limits)
+        choice.start, choice.finish = foreseen(found.start), foreseen(found.finish)
+        choice.start_by_limits = foreseen(found.start_by_limits)
     best = list(drafts)[first_to_finish(answers)]
-    return Preview(choices=choices, best=best, computed_at=moment(manager.now()))
+    return Preview(choices=choices, best=best, computed_at=foreseen(manager.now()))
 
 
 def _shapes(body: PreviewRequest) -> list[dict[str, Any]]:

@@ -1,13 +1,16 @@
 """Nodes, and the times at which they are set aside."""
 
+import re
 from collections.abc import Iterable
 from datetime import datetime
+from typing import Annotated
 
 from fastapi import APIRouter
-from pydantic import AwareDatetime, Field
+from pydantic import AfterValidator, AwareDatetime, Field
 
 from manager import views
 from manager.api.context import Admin, Service, Who
+from manager.errors import NotFound
 from manager.service.manager import Manager
 from manager.service.records import Records, moment
 from manager.spec import Body, Name
@@ -17,9 +20,24 @@ from queues.resources import NodeStatus, Window
 router = APIRouter(tags=["nodes"])
 
 
+def _fit_for_a_path(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.:+@-]*", name):
+        raise ValueError("it may hold only letters, digits and . : + @ - _, as in gpu-course")
+    return name
+
+
+def _in_this_era(when: datetime) -> datetime:
+    if not 1970 <= when.year < 9999:
+        raise ValueError("its year must be from 1970 to 9998")
+    return when
+
+
+Moment = Annotated[AwareDatetime, AfterValidator(_in_this_era)]
+
+
 class Drain(Body):
     reason: Name | None = None
-    deadline: AwareDatetime | None = None
+    deadline: Moment | None = None
     """Jobs that still run there then are ended, even protected ones."""
 
 
@@ -28,9 +46,9 @@ class InTheWay(views.View):
 
 
 class ReservationRequest(Body):
-    name: Name
-    start: AwareDatetime
-    end: AwareDatetime
+    name: Annotated[Name, AfterValidator(_fit_for_a_path)]
+    start: Moment
+    end: Moment
     nodes: list[Name] = Field(default=[], max_length=10_000)
     """Empty means every node."""
     group: Name | None = None
@@ -98,7 +116,10 @@ async def drain_node(
 @router.post("/nodes/{name}/resume")
 async def resume_node(name: str, manager: Service, _: Admin) -> views.Node:
     await _apply(manager, events.Undrain(name))
-    return next(_node(found) for found in manager.scheduler.nodes() if found.node.name == name)
+    for found in manager.scheduler.nodes():
+        if found.node.name == name:
+            return _node(found)
+    raise NotFound(f"node {name} has left the cluster. It will take jobs if it comes back.")
 
 
 def _reservation(manager: Manager, window: Window) -> Reservation:

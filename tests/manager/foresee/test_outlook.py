@@ -1,89 +1,34 @@
-from math import inf
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from manager.foresee.advice import advise
+from manager.foresee.explanation import Explanation, explain
 from manager.foresee.outlook import Outlook
 from manager.foresee.predictor import HABITS_KEPT, Predictor
 from manager.foresee.shapes import first_to_finish, node_counts, prospects
 from manager.replay.driver import replay
 from manager.replay.records import TraceJob
-from queues import (
-    Ended,
-    Job,
-    Node,
-    Policy,
-    Request,
-    Resources,
-    Resume,
-    Resumed,
-    Scheduler,
-    Start,
-    Started,
-    Stop,
-    Suspend,
-    Suspended,
-)
+from queues import Job, Policy, Request
 from queues.orders import ORDERS
 from queues.policy import BACKFILLS
-from queues.tasks.dependencies import Condition
-from queues.tasks.numbers import Numbers
 from queues.tasks.work import Work
-from queues.tasks.workload import Workload
+from tests.queues.tasks.simulation import Sim
 
 HOUR = 3600
 
 
-def nodes(count, cpus=4, gpus=0):
-    return [Node(f"n{n}", Resources(cpus, 1024 * cpus, gpus)) for n in range(count)]
+def outlook(sim, predictor=None):
+    """`sim` really runs the workload, by other code than that which makes the estimates."""
+    return Outlook(sim.work, sim.now, predictor or Predictor())
 
 
-class Cluster:
-    """A workload that is really run, by other code than that which makes the estimates."""
+def exact_estimates(sim, job_ids):
+    return outlook(sim).starts(job_ids, lambda job: sim.plans[job.id][0])
 
-    def __init__(self, machine, policy=None):
-        self.workload = Workload(Scheduler(policy or Policy(), machine))
-        self.now, self.runs, self.starts = 0, {}, {}
-        self.predictor = Predictor()
 
-    def submit(self, runs=inf, queue="normal", work=None, **request):
-        job = Job(self.workload.last_id + 1, Request(**request), self.now, "ann", queue=queue)
-        self.runs[job.id] = runs
-        self.workload.submit(self.now, Work(job, **work or {}))
-        self.settle()
-        return job
-
-    def settle(self):
-        answers = {Start: Started, Suspend: Suspended, Resume: Resumed, Stop: Ended}
-        while orders := self.workload.schedule(self.now):
-            for order in orders:
-                if isinstance(order, Start):
-                    self.starts.setdefault(order.job_id, self.now)
-                if answer := answers.get(type(order)):
-                    self.workload.apply(self.now, answer(order.job_id, order.attempt))
-
-    def run_until(self, time):
-        while True:
-            ends = {
-                job: self.now + self.runs[job.id] - job.elapsed(self.now)
-                for job in self.workload.scheduler.jobs.values()
-                if job.state == "running"
-            }
-            wake_at = self.workload.wake_at()
-            due = min([*ends.values(), inf if wake_at is None else wake_at])
-            if due > time or due == inf:
-                self.now = time
-                return
-            self.now = due
-            for job in [job for job, end in ends.items() if end == due]:
-                self.workload.apply(due, Ended(job.id, job.attempt))
-            self.settle()
-
-    @property
-    def outlook(self):
-        return Outlook(self.workload, self.now, self.predictor)
+def first_starts(sim):
+    return {job_id: at for at, job_id in reversed(sim.starts)}
 
 
 JOBS = st.fixed_dictionaries(
@@ -104,81 +49,104 @@ JOBS = st.fixed_dictionaries(
 def test_with_exact_run_times_and_no_arrivals_every_estimate_is_the_real_start(
     jobs, order, backfill
 ):
-    cluster = Cluster(nodes(2, gpus=1), Policy(order=order, backfill=backfill))
+    sim = Sim(2, gpus=1, policy=Policy(order=order, backfill=backfill))
     for job in map(dict, jobs):
-        cluster.run_until(cluster.now + job.pop("gap"))
+        sim.advance(job.pop("gap"))
         spare = job.pop("spare")
         interactive = job["queue"] == "interactive"
-        cluster.submit(
-            time_limit=None if spare is None or interactive else job["runs"] + spare, **job
-        )
-    waiting = [job_id for job_id in cluster.runs if job_id not in cluster.starts]
+        sim.submit(time=None if spare is None or interactive else job["runs"] + spare, **job)
+    waiting = sim.plans.keys() - first_starts(sim)
 
-    estimates = cluster.outlook.starts(waiting, lambda job: cluster.runs[job.id])
-    cluster.run_until(inf)
-    assert estimates == {job_id: cluster.starts[job_id] for job_id in waiting}
+    estimates = exact_estimates(sim, waiting)
+    sim.advance("100d")
+    assert estimates == {job_id: first_starts(sim)[job_id] for job_id in waiting}
 
 
 @pytest.mark.parametrize("backfill", BACKFILLS)
 def test_estimates_agree_with_a_replay(backfill):
-    policy = Policy.plain("fcfs", backfill)
     # Square roots never add up to the same instant, whose order is the driver's own convention.
     jobs = [TraceJob(n, 0, 10 * (n * n + 1) ** 0.5, 400, n * 7 % 8 + 1) for n in range(1, 30)]
-    cluster = Cluster(8, policy)
+    sim = Sim(cpus=8, policy=Policy.plain("fcfs", backfill))
     for job in jobs:
-        cluster.submit(job.run, cpus=job.procs, time_limit=job.estimate)
-    estimates = cluster.outlook.starts(cluster.outlook.waiting(), lambda job: cluster.runs[job.id])
-    real = {outcome.job.id: outcome.start for outcome in replay(jobs, 8, policy)}
-    assert cluster.starts | estimates == pytest.approx(real)
+        sim.submit(job.run, cpus=job.procs, time=job.estimate)
+    estimates = exact_estimates(sim, outlook(sim).waiting())
+    real = {outcome.job.id: outcome.start for outcome in replay(jobs, sim.nodes, sim.policy)}
+    assert first_starts(sim) | estimates == pytest.approx(real)
+
+
+def test_estimates_allow_for_the_time_that_a_meta_queue_is_suspended():
+    sim = Sim()
+    meta = sim.submit(idle="1m", cpus=4, queue="longtime")
+    _, second = (sim.submit(HOUR, inside=meta, cpus=4) for _ in range(2))
+    sim.advance("10m")
+    sim.submit(2 * HOUR, cpus=4)
+    assert exact_estimates(sim, [second]) == {second: 3 * HOUR}
 
 
 def test_the_likely_start_follows_the_users_past_and_the_other_the_limits():
-    cluster = Cluster(nodes(1))
+    sim, predictor = Sim(), Predictor()
     for seconds in (100, 200, 900):
-        cluster.predictor.record("ann", HOUR, 4, seconds)
-    cluster.submit(cpus=4, time_limit=HOUR)
-    waiting = cluster.submit(cpus=4).id
-    assert cluster.outlook.starts_by_limits([waiting]) == {waiting: HOUR}
+        predictor.record("ada", HOUR, 4, seconds)
+    sim.submit(cpus=4, time=HOUR)
+    waiting = sim.submit(cpus=4)
+    assert outlook(sim, predictor).starts_by_limits([waiting]) == {waiting: HOUR}
     for now, likely in ((0, 200), (150, 550), (1000, HOUR)):
-        cluster.run_until(now)
-        assert cluster.outlook.likely_starts([waiting]) == {waiting: likely}
+        sim.advance(now - sim.now)
+        assert outlook(sim, predictor).likely_starts([waiting]) == {waiting: likely}
 
 
 def test_behind_a_job_that_may_never_end_only_the_likely_start_is_known():
-    cluster = Cluster(nodes(1, gpus=1))
-    cluster.submit(gpus=1, protected=True)
-    waiting = cluster.submit(gpus=1).id
-    assert cluster.outlook.starts_by_limits([waiting]) == {}
-    assert cluster.outlook.likely_starts([waiting]) == {waiting: 4 * HOUR}
+    sim = Sim(gpus=1)
+    sim.submit(gpus=1, protected=True)
+    waiting = sim.submit(gpus=1)
+    assert outlook(sim).starts_by_limits([waiting]) == {}
+    assert outlook(sim).likely_starts([waiting]) == {waiting: 4 * HOUR}
 
 
 def test_estimates_follow_arrays_and_dependencies():
-    cluster = Cluster(nodes(1))
-    cluster.submit(cpus=4, time_limit=100)
-    array = cluster.submit(cpus=2, time_limit=10, work={"numbers": Numbers.parse("1-6")[0]})
-    last = cluster.submit(work={"after": [[Condition("success", array.id)]]})
-    starts = cluster.outlook.likely_starts(cluster.outlook.waiting())
-    assert (starts[array.id], starts[last.id]) == (100, 130)
+    sim = Sim()
+    sim.submit(cpus=4, time=100)
+    array = sim.submit(cpus=2, time=10, array="1-6")
+    last = sim.submit(after=[("success", array)])
+    starts = outlook(sim).likely_starts(outlook(sim).waiting())
+    assert (starts[array], starts[last]) == (100, 130)
+
+
+def test_an_array_that_is_ahead_counts_once():
+    sim = Sim(nodes=2)
+    sim.submit(nodes=2, cpus=2, time=HOUR)
+    array, job = sim.submit(cpus=3, array="1-9", time=HOUR), sim.submit(cpus=3)
+    answer = explain(outlook(sim), Explanation(id=job, state="pending", reason=None))
+    assert (answer.jobs_ahead, [other.id for other in answer.ahead]) == (1, [array])
+
+
+def advice(sim, job_id):
+    likely = outlook(sim).likely_starts([job_id])[job_id]
+    return [(one.option, one.start) for one in advise(outlook(sim), sim.jobs[job_id], likely)]
 
 
 def test_advice_names_the_smallest_change_that_starts_a_job_now():
-    cluster = Cluster(nodes(1))
-    cluster.submit(cpus=2, time_limit=50 * 60)
-    cluster.submit(cpus=4, time_limit=HOUR)
-    job = cluster.submit(cpus=2, time_limit=2 * HOUR)
-    likely = cluster.outlook.likely_starts([job.id])[job.id]
-    assert [(one.option, one.start) for one in advise(cluster.outlook, job, likely)] == [
-        ("--time 45m", 0)
-    ]
-    assert (job.state, job.request.time_limit) == ("pending", 2 * HOUR)
+    sim = Sim()
+    sim.submit(cpus=2, time=50 * 60)
+    sim.submit(cpus=4, time=HOUR)
+    job = sim.submit(cpus=2, time=2 * HOUR)
+    assert advice(sim, job) == [("--time 45m", 0)]
+    assert (sim.state(job), sim.jobs[job].request.time_limit) == ("pending", 2 * HOUR)
+
+
+def test_advice_on_memory_is_not_rounded_up_and_no_meta_queue_is_told_to_shrink():
+    sim = Sim()
+    sim.submit(memory_mib=16384 - 1088, time=HOUR)
+    assert advice(sim, sim.submit(memory_mib=2048, time=HOUR)) == [("--mem 1088M", 0)]
+    assert advice(sim, sim.submit(memory_mib=2048, time=HOUR, idle="1m")) == []
 
 
 @pytest.mark.parametrize(("busy_for", "best"), [(HOUR, 1), (3 * HOUR, 0)])
 def test_the_shape_that_finishes_first_depends_on_the_wait(busy_for, best):
-    cluster = Cluster(nodes(2))
-    cluster.submit(cpus=4, time_limit=busy_for)
+    sim = Sim(nodes=2)
+    sim.submit(cpus=4, time=busy_for)
     shapes = [Request(1, 3.5 * HOUR, cpus=4), Request(2, 2 * HOUR, cpus=4)]
-    found = prospects(cluster.outlook, [Work(Job(1, shape, 0)) for shape in shapes])
+    found = prospects(outlook(sim), [Work(Job(1, shape, 0)) for shape in shapes])
     assert [one.start for one in found] == [0, busy_for]
     assert first_to_finish(found) == best
 

@@ -72,3 +72,9 @@ def test_whatif_replays_the_managers_own_history_on_its_nodes(live):
     answer = live.ridge_json("whatif", "--add-nodes", 1)
     assert (answer["today"]["machine_size"], answer["what_if"]["machine_size"]) == (8, 12)
     assert answer["today"]["jobs"] >= 3
+
+
+@pytest.mark.parametrize("wrong", [{"name": "a/b"}, {"end": "9999-12-31T23:59:59-12:00"}])
+def test_a_reservation_that_could_not_be_listed_or_removed_is_refused(live, wrong):
+    wanted = {"name": "a", "start": "2100-01-01T00:00Z", "end": "2100-01-02T00:00Z"}
+    assert live.api.post("/reservations", json=wanted | wrong).status_code == 422

@@ -1,6 +1,7 @@
 import pickle
 
-from queues import events
+from queues import Policy, Request, events
+from queues.policy import Limit
 
 
 def test_every_task_runs_once_and_the_array_ends_with_them(cluster):
@@ -93,3 +94,21 @@ def test_an_array_goes_on_after_a_restart(cluster):
         sim.restart()
         sim.advance("1h")
     assert (sim.started(array), sim.state(array)) == (list(range(0, 21, 2)), "completed")
+
+
+def test_an_array_can_be_edited_while_its_tasks_fill_its_owners_limit(cluster):
+    sim = cluster(policy=Policy(user_limits={"*": Limit(jobs=2)}))
+    array = sim.submit(array="0-9")
+    sim.apply(events.Edit(array, Request(time_limit=7200)))
+    assert sim.jobs[array].request.time_limit == 7200
+
+
+def test_longtime_tasks_go_on_when_the_site_changes_to_one_queue(cluster):
+    sim = cluster()
+    array = sim.submit(array="0-9", queue="longtime")
+    meta = sim.submit(idle="1m", time="90m", queue="longtime")
+    inner = sim.submit(inside=meta, array="0-2", time="61m")
+    sim.policy = Policy.plain()
+    sim.restart()
+    sim.advance("1d")
+    assert [sim.state(job) for job in (array, inner)] == ["completed"] * 2
