@@ -8,6 +8,7 @@ import typer
 
 from cli.client import Client
 from cli.studies import POLICY, option
+from manager.errors import RidgeError
 from manager.replay.machine import Machine
 from manager.replay.readers import history, read_trace
 from manager.replay.readers.columns import Layout
@@ -44,15 +45,31 @@ def today(path: str | None, layout: Layout, config: Path | None, live: bool) -> 
         return read_trace(path, layout), site
     client = Client()
     if config is None:
-        from manager.config import Settings
-
-        site = site_of(Settings.model_validate(client.get("/foresight/policy")))
+        site = _live_site(client)
     machine = Machine.of(listed_nodes("the manager's answer", client.get("/nodes")))
     return read_trace(path, layout) if path else _history(client), replace(site, machine=machine)
+
+
+def _live_site(client: Client) -> Site:
+    from pydantic import ValidationError
+
+    from manager.config import Settings
+    from manager.problems import explain
+
+    try:
+        return site_of(Settings.model_validate(client.get("/foresight/policy")))
+    except ValidationError as error:
+        # Such as an order in a file that only the manager's machine has.
+        raise RidgeError(
+            f"the manager's policy cannot be used here: {explain(error.errors(), Settings)} "
+            "Or give a copy that works here as --today."
+        ) from None
 
 
 def _history(client: Client) -> Trace:
     trace = Trace("the history")
     history.read_jobs(trace.name, client.jobs(tasks=True), trace)
+    if not trace.jobs:
+        raise RidgeError("no job has run to its end here yet. Give a trace, with --live.")
     sort_jobs(trace.jobs)
     return trace

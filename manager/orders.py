@@ -1,6 +1,7 @@
 """Finding a queue order by its name, or by the place of a researcher's own class."""
 
 import importlib
+import os
 import runpy
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ def load_order(name: str) -> str | Order:
         )
     if place.endswith(".py"):
         place = str(Path(place).expanduser().resolve())
+        if not os.path.isfile(place):
+            raise RidgeError(f"there is no file {place}. Give the order's whole path.")
     return OwnOrder(place, class_name)
 
 

@@ -38,8 +38,8 @@ def replay(
         list[str] | None,
         typer.Argument(
             metavar="[TRACE]...",
-            help="SWF, sacct --parsable2, CSV or `ridge jobs --all --json`; plain, gzipped, or - "
-            "for standard input. Several share one machine. With none, a synthetic workload.",
+            help="SWF, sacct --parsable2, CSV or `ridge jobs --all --tasks --json`; plain or "
+            "gzipped; - for standard input. Several share one machine. Default: synthetic jobs.",
             show_default=False,
         ),
     ] = None,
@@ -144,6 +144,7 @@ def replay(
     _needs("--inject", inject, inject_nodes=inject_nodes, inject_time=inject_time)
     _needs("--scores", scores, curve=curve, head_start=head_start)
     _needs("--config", config, queue=queue)
+    _needs("--estimates inflated", (estimates or "inflated").lower() == "inflated", inflate=inflate)
     if traces and made_up:
         raise RidgeError("--synthetic takes the place of a trace. Give one or the other.")
     if [*(traces or ()), inject, node_list, scores].count("-") > 1:

@@ -1,11 +1,12 @@
 """Replays a trace that has arrays, dependencies, elastic jobs, meta-queues or begin times."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from math import inf
 
 import queues
-from manager.replay.driver import MIB_PER_PROCESSOR, PROGRESS_EVERY, core_job
+from manager.replay.driver import PROGRESS_EVERY, as_one_node, core_job
 from manager.replay.machine import Machine
 from manager.replay.parallel import Report
 from manager.replay.records import Outcome, Plan, TraceJob
@@ -19,7 +20,7 @@ from queues.tasks.array import Stretch
 from queues.tasks.dependencies import Condition
 from queues.tasks.elastic import ElasticRules
 from queues.tasks.numbers import Numbers
-from queues.tasks.work import Update, Work
+from queues.tasks.work import Target, Update, Work
 from queues.tasks.workload import Workload
 
 # With nothing running and nothing to come, a job that has not started in a year never will.
@@ -37,8 +38,7 @@ class Campaign(Rehearsal):
         windows: Iterable[Window],
     ) -> None:
         self._counted = not machine.nodes
-        whole = queues.Resources(machine.size, machine.size * MIB_PER_PROCESSOR)
-        scheduler = Scheduler(policy, machine.nodes or [queues.Node("machine", whole)])
+        scheduler = Scheduler(policy, machine.nodes or as_one_node(machine.size))
         for window in windows:
             scheduler.apply(-inf, AddWindow(window))
         super().__init__(Workload(scheduler, rules), 0)
@@ -47,6 +47,7 @@ class Campaign(Rehearsal):
         self._ids: dict[tuple[str, int | str], int] = {}
         self._started: set[int] = set()
         self._states: dict[int, str] = {}
+        self._ended_tasks: dict[int, dict[Target, str]] = defaultdict(dict)
         self._outcomes: dict[int, Outcome] = {}
 
     def play(self, jobs: Sequence[TraceJob], report: Report) -> list[Outcome]:
@@ -90,7 +91,11 @@ class Campaign(Rehearsal):
             if (other := self._ids.get((row.source, name))) is None:
                 self.tally.altered["does not wait for a job that is not replayed"] += 1
                 continue
-            work.after.append([Condition(when, other)])
+            if when == "task":
+                work.follows = other
+                work.past = {**work.past, **self._ended_tasks[other]}
+            else:
+                work.after.append([Condition(when, other)])
             work.past = {**work.past, (other, None): self._states.get(other, "pending")}
         return work
 
@@ -122,12 +127,14 @@ class Campaign(Rehearsal):
         if submitted != job.id:
             row = replace(row, id=f"{row.id}_{self.workload.kin[job.id].number}")
         if job.id not in self.workload.metas:
-            self._outcomes[job.id] = Outcome(row, self.now, self.now, job.queue)
+            self._outcomes[job.id] = Outcome(row, self.now, self.now)
 
     def updated(self, updates: list[Update]) -> None:
         for update in updates:
             job = update.job
             self._states[job.id] = update.state
+            if update.kin and update.state in FINAL_STATES:
+                self._ended_tasks[update.kin.parent][update.kin] = update.state
             if update.state in FINAL_STATES and (outcome := self._outcomes.get(job.id)):
                 outcome.end, outcome.timed_out = update.at, update.state != "completed"
                 # As for a plain job, the attempt that is ended for good counts as work done.

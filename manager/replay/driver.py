@@ -36,7 +36,7 @@ from queues.resources import Window
 PROGRESS_EVERY = 4096
 # A count of processors that is modelled as one node has no known memory. With this much for each,
 # and the default of half a share, a suspended job and its replacement fit together.
-MIB_PER_PROCESSOR = 2048
+_MIB_PER_PROCESSOR = 2048
 
 _request = lru_cache(maxsize=2**16)(Request)
 
@@ -59,11 +59,16 @@ def replay(
     windows = list(windows)
     counted = isinstance(machine, int)
     if isinstance(machine, int) and (policy.tiers is not None or windows):
-        machine = [Node("machine", Resources(machine, machine * MIB_PER_PROCESSOR))]
+        machine = as_one_node(machine)
     scheduler = Scheduler(policy, machine, journal=False, instant_starts=True, overruns=False)
     for window in windows:
         scheduler.apply(-inf, AddWindow(window))
     return Replay(scheduler, jobs, counted).run(progress)
+
+
+def as_one_node(processors: int) -> list[Node]:
+    """Queues, reservations and tasks need nodes, which a count of processors does not have."""
+    return [Node("machine", Resources(processors, processors * _MIB_PER_PROCESSOR))]
 
 
 def core_job(job_id: int, trace: TraceJob, counted: bool, tiers: bool) -> Job:
@@ -170,7 +175,7 @@ class Replay:
                 if outcomes[index] is None and type(instruction) is Start:
                     job, trace = scheduler.jobs[index], self._jobs[index]
                     end = now + trace.run
-                    outcomes[index] = Outcome(trace, now, end, job.queue)
+                    outcomes[index] = Outcome(trace, now, end)
                     self._serial += 1
                     heappush(self._ends, (end, self._serial, job, trace.run == job.duration))
                 else:

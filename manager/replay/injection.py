@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from manager.replay.records import TraceJob
 from manager.replay.runs import Result, Run, compare
 from manager.replay.trace import Tally, Trace
-from manager.replay.workload import nothing_left
+from manager.replay.workload import NO_REQUEST, nothing_left
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,9 @@ def inject(jobs: Sequence[TraceJob], injection: Injection, tally: Tally) -> list
             tally.skipped["too long to inject"] += 1
         else:
             job.backfill_only, job.queue = True, "backfill"
+            if job.estimate is None:
+                job.estimate = job.run
+                tally.altered[NO_REQUEST] += 1
             kept.append(job)
     if len(kept) == len(host):
         raise nothing_left(source, tally)

@@ -1,5 +1,6 @@
 """The machine that a trace is replayed on: a count of processors, or nodes that jobs share."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -37,7 +38,7 @@ class Machine:
         _check_count(count)
         capacity = Resources(cpus, memory_mib or cpus * _NOMINAL_MIB_PER_CORE, gpus)
         nodes = [Node(f"node-{number}", capacity) for number in range(1, count + 1)]
-        return cls.of(nodes, has_memory=memory_mib is not None)
+        return cls.of(nodes, has_memory=bool(memory_mib))
 
     def __str__(self) -> str:
         if self.nodes:
@@ -70,7 +71,10 @@ class Machine:
         commonest_first = sorted(members, key=lambda node: -kinds[node.capacity])
         gone = {node.name for node in commonest_first[: max(0, -by)]}
         model = commonest_first[0]
-        added = [replace(model, name=f"{model.name}+{number}") for number in range(1, by + 1)]
+        taken = {node.name for node in self.nodes}
+        names = (f"{model.name}+{number}" for number in itertools.count(1))
+        unused = (name for name in names if name not in taken)
+        added = [replace(model, name=next(unused)) for _ in range(by)]
         kept = [node for node in self.nodes if node.name not in gone]
         return Machine.of(kept + added, self.has_memory)
 

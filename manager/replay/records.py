@@ -56,7 +56,6 @@ class Outcome:
     job: TraceJob
     start: float
     end: float
-    queue: str = ""
     restarts: int = 0
     lost: float = 0
     suspensions: int = 0

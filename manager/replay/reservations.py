@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 from manager.errors import RidgeError
 from manager.replay.machine import Machine
@@ -35,6 +36,13 @@ class Reservation:
 
 def windows(reservations: Sequence[Reservation], machine: Machine) -> list[Window]:
     """A reservation of some nodes takes the first of them."""
+    for one, other in combinations(reservations, 2):
+        overlap = one.start < other.start + other.length and other.start < one.start + one.length
+        if overlap and None not in (one.group, other.group):
+            raise RidgeError(
+                f"--reserve gives {one.group} and {other.group} the same nodes at the same time. "
+                "Move one of them."
+            )
     for reservation in reservations:
         if (reservation.nodes or 0) > len(machine.nodes):
             raise RidgeError(

@@ -166,13 +166,12 @@ def plan(subject: Subject, variations: Variations) -> list[Run]:
             subject.run(order=str(order), backfill=backfill, **({"curve": curve} if curve else {})),
             policy=replace(policy, order=order, backfill=backfill),
             reward=reward,
-            windows=windows(variations.reservations, subject.machine),
         )
         if reward:
             bounded = replace(policy.head_starts, efficiency=reward.head_start(1))
             run = replace(run, policy=replace(run.policy, head_starts=bounded))
         runs += _downsized(subject, run, variations.downsize) if variations.downsize else [run]
-    return runs
+    return [replace(run, windows=windows(variations.reservations, run.machine)) for run in runs]
 
 
 def _downsized(subject: Subject, run: Run, percentages: Sequence[float]) -> list[Run]:

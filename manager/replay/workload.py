@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from random import Random
 
-from manager.errors import RidgeError
+from manager.errors import RidgeError, did_you_mean
 from manager.replay.readers import cells
 from manager.replay.records import TraceJob
 from manager.replay.trace import EARLIEST_DATE, Tally, Trace
 from manager.units import format_duration
 
 ESTIMATES = ("real", "exact", "inflated")
+NO_REQUEST = "no request, so planned with its run time"
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ def prepare(traces: Sequence[Trace], changes: Changes, queues: Sequence[str] = (
             raise nothing_left(trace.name, trace.tally)
     if len(traces) > 1:
         tally.notes = [f"{trace.name}: {note}" for trace in traces for note in trace.tally.notes]
-    jobs = _window(_merge(traces, changes.align, tally), changes, tally)
+    jobs = _merge(traces, changes.align, tally)
+    _check_queue_names(jobs, changes)
+    jobs = _window(jobs, changes, tally)
     _set_estimates(jobs, changes, tally, required=not queues)
     for job in jobs:
         queue = changes.queues.get(job.queue, job.queue)
@@ -95,6 +98,14 @@ def _merge(traces: Sequence[Trace], align: bool, tally: Tally) -> list[TraceJob]
                 "the traces do not all overlap in time; --align starts them together"
             )
     return jobs
+
+
+def _check_queue_names(jobs: Sequence[TraceJob], changes: Changes) -> None:
+    known = {job.queue for job in jobs} - {""} if changes.queues else set()
+    for name in changes.queues:
+        if name not in known:
+            hint = did_you_mean(name, known) if known else "Give --columns queue=HEADING."
+            raise RidgeError(f"no job of the trace is in a queue {name!r}. {hint}")
 
 
 def _window(jobs: list[TraceJob], changes: Changes, tally: Tally) -> list[TraceJob]:
@@ -144,7 +155,7 @@ def _set_estimates(jobs: list[TraceJob], changes: Changes, tally: Tally, require
         for job in jobs:
             if job.estimate is None:
                 job.estimate = job.run
-                tally.altered["no request, so planned with its run time"] += 1
+                tally.altered[NO_REQUEST] += 1
 
 
 def _rebase(jobs: list[TraceJob], load: float) -> None:

@@ -96,8 +96,13 @@ def _check_mapping(path: str, header: table.Header, layout: Layout) -> None:
 def _unrecognised(
     path: str, head: Sequence[str], header: table.Header | None, layout: Layout
 ) -> RidgeError:
+    line = next(number for number, text in enumerate(head, 1) if text.strip())
+    if layout.headings:
+        return RidgeError(
+            f"{label(path)}, line {line}: --columns names {len(layout.headings)} columns, and no "
+            "row has so many. Name every column in its order, and call those that play no part x."
+        )
     if header is None:
-        line = next(number for number, text in enumerate(head, 1) if text.strip())
         return RidgeError(
             f"{label(path)}, line {line}: neither a job in SWF (18 numbers) nor a header that "
             "names its columns. For a table, give --columns submit=HEADING,run=HEADING,"

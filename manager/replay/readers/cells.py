@@ -12,8 +12,8 @@ from datetime import UTC, datetime
 from manager.errors import RidgeError
 from manager.units import MAX_SECONDS, parse_duration, parse_memory
 
-UNKNOWN = {"", "-", "none", "null", "nan", "na", "n/a", "unknown", "invalid"}
-UNKNOWN |= {"unlimited", "infinite", "partition_limit"}
+UNKNOWN = {"", "-", "none", "null", "nan", "na", "n/a", "nat", "unknown", "invalid"}
+UNKNOWN |= {"unlimited", "infinite", "inf", "partition_limit"}
 
 # Beyond any real count or time, and exact in a float.
 LARGEST = 10**15
@@ -63,6 +63,8 @@ def seconds(text: str, unit: float = 1) -> float | None:
     """A bare number of `unit` seconds, or a duration such as `90m` or `1-12:00:00`."""
     if text.lower() in UNKNOWN:
         return None
+    if " day" in text:  # as Python and pandas write one
+        text = re.sub(r" days?,? (?=\d+:)", "-", text)
     if ":" in text or text[-1].isalpha() or "-" in text[1:].replace("e-", ""):
         try:
             whole, _, fraction = text.partition(".") if ":" in text else (text, "", "")

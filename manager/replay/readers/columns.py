@@ -44,11 +44,12 @@ JOB_HEADINGS = {
     "band": "band",
 }
 NODE_HEADINGS = {
-    "name": "name node nodename hostname host sn",
+    "name": "name node nodename hostname hostnames nodelist host sn",
     "cpus": JOB_HEADINGS["cpus"],
     "memory": "memory mem realmemory",
     "gpus": JOB_HEADINGS["gpus"],
-    "group": "group groups features partition gpumodel model",
+    "gres": "gres",
+    "group": "group groups features availfeatures partition gpumodel model",
 }
 
 # A unit that ends a heading, as in `runtime_min` or `Memory (GB)`, in seconds or MiB.
@@ -94,10 +95,16 @@ class Layout:
     @classmethod
     def parse(cls, columns: str | None, date_format: str | None = None) -> "Layout":
         """From `submit=Queued,run=Took`, or from a list of all headings."""
-        if not columns or "=" not in columns:
-            return cls(
-                {}, re.split(r"\s*[,|]\s*|\s+", columns.strip()) if columns else (), date_format
-            )
+        if not columns:
+            return cls({}, (), date_format)
+        if "=" not in columns:
+            headings = re.split(r"\s*[,|]\s*|\s+", columns.strip())
+            if missing := missing_fields(recognise(headings, JOB_HEADINGS, {})):
+                raise RidgeError(
+                    f"--columns {columns} has no {' and no '.join(missing)}. List all columns of a "
+                    "file without a header, as in id,submit,run,size, or give FIELD=HEADING."
+                )
+            return cls({}, headings, date_format)
         mapping = {}
         for pair in columns.split(","):
             field, _, heading = (part.strip() for part in pair.partition("="))

@@ -1,4 +1,4 @@
-"""Ridgeline's own history, as `ridge jobs --all --json` prints it."""
+"""Ridgeline's own history, as `ridge jobs --all --tasks --json` prints it."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -28,19 +28,26 @@ def parse_list(path: str, text: str) -> list[Any]:
 
 def read_jobs(path: str, listed: Iterable[Any], trace: Trace) -> None:
     trace.unit = "cores"
+    arrays, with_tasks = set(), set()
     for position, entry in enumerate(listed, 1):
         try:
+            with_tasks.add(entry.get("parent_id"))
+            if (tasks := entry.get("tasks")) and tasks.get("kind") != "meta-queue":
+                arrays.add(entry["id"])
+                continue
             job = _job(entry)
         except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
             problem = f"lacks {error}" if isinstance(error, KeyError) else "has a wrong value"
             raise RidgeError(
                 f"{label(path)}: entry {position} {problem}. "
-                "Export the history with `ridge jobs --all --json`."
+                "Export the history with `ridge jobs --all --tasks --json`."
             ) from None
         if isinstance(job, str):
             trace.tally.skipped[job] += 1
         else:
             trace.jobs.append(job)
+    if bare := len(arrays - with_tasks):
+        trace.tally.skipped["an array whose tasks have not started, or are not listed"] = bare
 
 
 def _job(entry: Mapping[str, Any]) -> TraceJob | str:
@@ -50,9 +57,6 @@ def _job(entry: Mapping[str, Any]) -> TraceJob | str:
     )
     if submit is None:
         return "no submit time"
-    tasks = entry.get("tasks")
-    if tasks and tasks.get("kind") != "meta-queue":
-        return "an array: its tasks count, if they are listed with --tasks"
     if entry.get("parent_id") is not None and entry.get("task_id") is None:
         return "a task inside a meta-queue, which counts as one job"
     if end is None:

@@ -1,12 +1,13 @@
 """A list of nodes: a table with a row for each, or what `ridge nodes --json` prints."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from manager.errors import RidgeError
 from manager.replay.readers import cells, history, is_json, table
-from manager.replay.readers.columns import NODE_HEADINGS
-from manager.replay.readers.source import label, read_lines
+from manager.replay.readers.columns import JOB_HEADINGS, NODE_HEADINGS, missing_fields, recognise
+from manager.replay.readers.source import label, quoted, read_lines
 from queues import Node, Resources
 
 
@@ -20,20 +21,23 @@ def read_nodes(path: str) -> list[Node]:
             f"{label(path)} is not a list of nodes. It needs the columns cpus and memory, "
             "and may have name, gpus and group."
         )
-    nodes = [
-        Node(
-            row.text("name") or f"node-{number}",
-            Resources(
-                int(row.count("cpus")),
-                int(row.read("memory", cells.mebibytes) or 0),
-                int(row.count("gpus")),
-            ),
-            features=frozenset(row.text("group").replace(",", " ").split()),
-        )
-        for number, row in enumerate(table.rows(path, lines[header.lines :], header), 1)
-    ]
+    if not missing_fields(recognise(header.headings, JOB_HEADINGS, {})):
+        raise RidgeError(f"{label(path)} lists jobs, not nodes. Give it as the trace.")
+    listed = table.rows(path, lines[header.lines :], header)
+    nodes = [_node(row, number) for number, row in enumerate(listed, 1)]
     # sinfo lists a node once for each of its partitions.
     return list({node.name: node for node in nodes}.values())
+
+
+def _node(row: table.Row, number: int) -> Node:
+    name = row.text("name") or f"node-{number}"
+    if "[" in name or "," in name:
+        raise row.bad(f"{quoted(name)} is several nodes, and each needs a row, as `sinfo -N` gives")
+    in_gres = re.findall(r"\bgpu:(?:[^:,(]+:)?(\d{1,9})\b", row.text("gres"))
+    gpus = int(row.count("gpus")) or sum(map(int, in_gres))
+    memory_mib = int(row.read("memory", cells.mebibytes) or 0)
+    features = frozenset(row.text("group").replace(",", " ").split())
+    return Node(name, Resources(int(row.count("cpus")), memory_mib, gpus), features=features)
 
 
 def listed_nodes(path: str, listed: Iterable[Any]) -> list[Node]:

@@ -28,6 +28,12 @@ def read_plan(row: Row) -> Plan | None:
     )
     if (plan.min_tasks or plan.max_tasks) and not plan.array:
         raise row.bad("an elastic job is made of tasks, and this one has no array")
+    if plan.array and plan.idle is not None:
+        raise row.bad("a meta-queue cannot be an array, though an array may run inside one")
+    if plan.inside is not None and plan.idle is not None:
+        raise row.bad("a meta-queue cannot run inside another")
+    if sum(when == "task" for when, _ in plan.after) > bool(plan.array):
+        raise row.bad("only an array can wait task by task, and only for one other")
     return None if plan == Plan() else plan
 
 
@@ -44,8 +50,8 @@ def _array(text: str, unit: float) -> str:
 def _conditions(text: str, unit: float) -> tuple[tuple[str, int | str], ...]:
     words = [word.rpartition(":") for word in re.split(r"[\s,;]+", text) if word]
     found = tuple((when.lower() or "success", cells.job_id(name)) for when, _, name in words)
-    if any(when not in ("success", "failure", "end", "start") for when, _ in found):
-        raise ValueError("is not a list of jobs to wait for, such as 7 end:8 start:9 failure:10")
+    if any(when not in ("success", "failure", "end", "start", "task") for when, _ in found):
+        raise ValueError("is not a list of jobs to wait for, such as 7 end:8 start:9 task:10")
     return found
 
 

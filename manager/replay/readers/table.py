@@ -127,7 +127,7 @@ def rows(path: str, lines: Iterable[str], header: Header) -> Iterator[Row]:
         for values in reader:
             first = next((value.strip().lower() for value in values if value.strip()), "#")
             repeated = first in headings and [v.strip().lower() for v in values] == headings
-            if not (repeated or first.startswith(("#", "---")) or first == "total"):
+            if not (repeated or first.startswith(("#", "---", "```")) or first == "total"):
                 if title and header.separator == "|" and len(values) > width:
                     # sacct does not escape a bar in a job's name.
                     del values[title.position : title.position + len(values) - width]
@@ -152,18 +152,14 @@ def read_jobs(
         header.columns["id"] = Column(0, "the index")
     from_sacct = header.separator == "|" or "state" in header.columns
     has_plans = not plans.FIELDS.isdisjoint(header.columns)
-    steps = 0
+    listed = rows(path, lines, header)
     sized: list[tuple[TraceJob, dict[str, int]]] = []
-    for row in rows(path, lines, header):
-        if from_sacct and _STEP.fullmatch(row.text("id")) and not row.text("request"):
-            steps += 1
-        elif isinstance(job := _timed_job(row, layout), str):
+    for row in _without_steps(listed, trace) if from_sacct else listed:
+        if isinstance(job := _timed_job(row, layout), str):
             trace.tally.skipped[job] += 1
         else:
             job.plan = plans.read_plan(row) if has_plans else None
             sized.append((job, _resources(row, job, trace)))
-    if steps:
-        trace.tally.notes.append(f"{steps:,} rows are steps of jobs, not jobs")
     _keep_sized(sized, trace)
     if not layout.date_format and cells.look_like_serials([job.submit for job in trace.jobs]):
         raise RidgeError(
@@ -176,6 +172,27 @@ def read_jobs(
         )
         for number, job in enumerate(trace.jobs, 1):
             job.id = number
+
+
+def _without_steps(listed: Iterable[Row], trace: Trace) -> Iterator[Row]:
+    """`7.0` is the first step of job 7, unless a data frame has written every id so."""
+    steps = 0
+    undecided: list[Row] | None = []
+    for row in listed:
+        name = row.text("id")
+        is_step = _STEP.fullmatch(name) and not row.text("request")
+        if undecided is not None:
+            if is_step and name.endswith(".0"):
+                undecided.append(row)
+                continue
+            steps, undecided = len(undecided), None
+        if is_step:
+            steps += 1
+        else:
+            yield row
+    yield from undecided or ()
+    if steps:
+        trace.tally.notes.append(f"{steps:,} rows are steps of jobs, not jobs")
 
 
 def _timed_job(row: Row, layout: Layout) -> TraceJob | str:

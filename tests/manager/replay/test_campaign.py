@@ -60,6 +60,48 @@ def test_a_reservation_keeps_out_all_but_its_group(schedule, delay):
     assert times["3"][0] == delay
 
 
-def test_a_bad_range_gets_its_line(ridge):
-    Path("trace.csv").write_text("submit,run,cpus,array\n0,5,1,9-1\n")
-    assert "line 2: array '9-1'" in ridge("replay", "trace.csv", "--nodes", 4, fails=True)
+@pytest.mark.parametrize(("submit", "starts"), [(0, [10, 20, 30]), (25, [25, 25, 30])])
+def test_an_array_follows_another_task_by_task(schedule, submit, starts):
+    times, _ = schedule(
+        f"id,submit,run,cpus,array,after\n1,0,10,1,1-3%1,\n2,{submit},5,1,1-3,task:1\n"
+    )
+    assert [times[f"2_{number}"][0] for number in (1, 2, 3)] == starts
+
+
+def test_tasks_stand_still_while_their_meta_queue_is_suspended(schedule):
+    Path("site.toml").touch()
+    times, _ = schedule(
+        "id,submit,run,cpus,queue,meta_queue_idle,inside\n"
+        "1,0,,4,longtime,30,\n2,0,100,1,,,1\n3,40,500,4,,,\n",
+        *("--config", "site.toml"),
+    )
+    assert times == {"2": (0, 600), "3": (40, 540)}
+
+
+@pytest.mark.parametrize("delay", [0, 1])
+@pytest.mark.parametrize("plain", ["true", "false"])
+def test_fair_share_lets_the_group_that_has_used_less_go_first(schedule, plain, delay):
+    table = (
+        f"id,submit,run,cpus,group,begin_after\n1,0,1000,4,a,\n2,1,10,4,a,\n3,2,10,4,b,{delay}\n"
+    )
+    for bound, expected in (("0s", [1000, 1010]), ("1h", [1010, 1000])):
+        Path("site.toml").write_text(
+            f'[queues]\nplain = {plain}\n[scheduling.head_start]\nshare = "{bound}"\n'
+        )
+        times, _ = schedule(table, "--config", "site.toml")
+        assert [times[job][0] for job in "23"] == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ("9-1,,,", "array '9-1'"),
+        ("1-9,30,,", "a meta-queue cannot be an array"),
+        (",30,7,", "a meta-queue cannot run inside another"),
+        (",,,task:7", "only an array can wait task by task"),
+    ],
+)
+def test_a_row_that_makes_no_sense_gets_its_line(ridge, cells, message):
+    head = "submit,run,cpus,array,meta_queue_idle,inside,after"
+    Path("trace.csv").write_text(f"{head}\n0,5,1,{cells}\n")
+    assert f"line 2: {message}" in ridge("replay", "trace.csv", "--nodes", 4, fails=True)

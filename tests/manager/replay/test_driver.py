@@ -1,8 +1,11 @@
 import csv
 import gzip
+import os
 import random
 from dataclasses import replace
 from functools import cache
+from itertools import islice
+from math import inf
 
 import pytest
 
@@ -13,12 +16,14 @@ from queues.resources import Window
 from tests.harness import shared
 
 HOUR = 3600
+# The whole of the three logs takes half a minute.
+LINES = None if os.environ.get("WHOLE_TRACES") else 5000
 
 
 @cache
 def reference_trace(name):
     with gzip.open(shared("traces", "reference", f"{name}.swf.gz"), "rt") as file:
-        rows = [line.split() for line in file]
+        rows = [line.split() for line in islice(file, LINES)]
     size = next(int(row[2]) for row in rows if row[1] == "MaxProcs:")
     fields = ((row[0], row[1], row[3], row[8], row[7]) for row in rows if row[0] != ";")
     return [TraceJob(*map(int, job)) for job in fields], size
@@ -29,9 +34,15 @@ def reference_trace(name):
 def test_reference_schedule_is_matched_job_for_job(name, backfill):
     jobs, size = reference_trace(name)
     with gzip.open(shared("traces", "reference", f"{name}-{backfill}.csv.gz"), "rt") as file:
-        expected = {int(row["job_id"]): float(row["start"]) for row in csv.DictReader(file)}
-    outcomes = replay(jobs, size, Policy.plain(backfill=backfill))
-    assert {one.job.id: one.start for one in outcomes} == expected
+        rows = csv.reader(file)
+        job_id, start = map(next(rows).index, ("job_id", "start"))
+        expected = {int(row[job_id]): float(row[start]) for row in rows}
+    starts = {one.job.id: one.start for one in replay(jobs, size, Policy.plain(backfill=backfill))}
+    # What starts before the last submission owes nothing to the jobs that were cut off.
+    until = jobs[-1].submit if LINES else inf
+    assert {job: at for job, at in starts.items() if at < until} == {
+        job: at for job, at in expected.items() if at < until
+    }
 
 
 def random_jobs(count=300):

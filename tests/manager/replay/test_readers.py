@@ -204,6 +204,11 @@ def test_our_own_history_leaves_suspension_out_of_the_run_time(read):
     assert (job.run, job.procs, job.memory_mib, job.gpus, job.queue) == (40, 6, 20, 2, "normal")
     assert trace.tally.skipped == {"not finished": 1, "no run time": 1}
 
+    array, task = ended | {"tasks": {"kind": "array"}}, ended | {"parent_id": 1, "task_id": 0}
+    assert read(json.dumps([array])).tally.skipped.total() == 1
+    trace = read(json.dumps([array, task]))
+    assert (len(trace.jobs), trace.tally.skipped) == (1, {})
+
 
 def test_a_list_of_nodes(tmp_path):
     path = tmp_path / "nodes.csv"
@@ -212,3 +217,42 @@ def test_a_list_of_nodes(tmp_path):
         ("a", Resources(32, 1024, 0), set()),
         ("b", Resources(8, 2048, 4), {"T4"}),
     ]
+
+
+def test_nodes_as_sinfo_lists_them(tmp_path):
+    path = tmp_path / "nodes"
+    head = "NODELIST|CPUS|MEMORY|GRES\n"
+    path.write_text(head + "a|8|900|gpu:a100:4(S:0-1)\n" * 2 + "b|4|900|(null)\nc|4|900|gpu:2\n")
+    gpus = [(node.name, node.capacity.gpus) for node in read_nodes(str(path))]
+    assert gpus == [("a", 4), ("b", 0), ("c", 2)]
+    for content, message in (
+        (head + "n[1-9]|4|900|\n", "line 2: .*sinfo -N"),
+        ("submit,run,cpus,memory\n0,5,1,1G\n", "lists jobs, not nodes"),
+    ):
+        path.write_text(content)
+        with pytest.raises(RidgeError, match=message):
+            read_nodes(str(path))
+
+
+def test_a_table_as_pandas_writes_it(read):
+    trace = read(
+        "id,submit,run,request,procs,state\n"
+        '1.0,0.0,0 days 01:00:00.500000,,4.0,done\n2.0,5.0,"1 day, 2:00:00",,1.0,done\n'
+    )
+    assert figures(trace) == [(1, 0, 3600.5, None, 4), (2, 5, 26 * 3600, None, 1)]
+    trace = read("submit,run,request,procs\n0,5,NaT,1\n1,5,inf,1\n")
+    assert [job.estimate for job in trace.jobs] == [None, None]
+
+
+def test_a_first_step_that_is_listed_before_its_job_is_still_a_step(read):
+    trace = read("JobID|Submit|Elapsed|NCPUS\n7.0|0|00:09|1\n7|0|00:10|2\n")
+    assert figures(trace) == [(7, 0, 10, None, 2)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [("id,submt,run,request,size", "has no submit"), ("submit,run,size", "names 3 columns")],
+)
+def test_a_wrong_list_of_columns_is_told_what_it_lacks(read, columns, message):
+    with pytest.raises(RidgeError, match=message):
+        read(CSV.partition("\n")[2], columns)

@@ -1,4 +1,5 @@
 import csv
+import os
 import re
 import subprocess
 import sys
@@ -94,6 +95,12 @@ def test_injected_jobs_fill_holes_and_are_never_reserved_for(ridge, swf):
     assert answer["host_alone"]["mean_wait_s"] == answer["by_source"]["host"]["mean_wait_s"]
 
 
+def test_an_injected_job_without_a_request_runs_under_a_sites_queues_too(ridge, swf, blocked):
+    guest = swf("guest.swf", 4, (0, 9, -1, 1))
+    answer = ridge("replay", blocked, "--inject", guest, "--config", os.devnull, "--json")
+    assert (answer["jobs"], answer["skipped"]) == (4, 0)
+
+
 def test_a_sites_queues_move_and_crowd_out_and_the_work_lost_is_told(ridge):
     Path("site.toml").write_text(
         'backend = "simulated"\n[simulated]\nnodes = 1\ncpus = 4\nmemory = "8G"\ngpus = 1\n'
@@ -159,6 +166,11 @@ def test_an_id_is_no_formula_in_a_spreadsheet(ridge):
         ("--scores ann=1", "none of the trace's users"),
         ("--jobs-out blocked.swf", "overwritten"),
         ("--report no/such.html", "cannot write"),
+        ("--order no.py:Mine", "there is no file /"),
+        ("--estimates exact --inflate 2", "without --estimates inflated"),
+        ("--config /dev/null --queue debug=interactive", "no job of the trace is in a queue"),
+        ("--reserve from=1h,for=2h,group=a --reserve from=2h,for=1h,group=b", "the same time"),
+        ("--nodes 4 --cpus 1 --reserve from=1h,for=1h,nodes=3 --downsize 50", "cannot reserve 3"),
         ("missing.swf", "cannot read missing.swf"),
     ],
 )

@@ -88,6 +88,7 @@ def test_a_machine_shrinks_evenly_and_grows_by_its_commonest_node():
     machine = Machine.of(plain + fat)
     assert machine.downsized(80).size == 16 * 4 + 8 * 8
     assert (machine.grown(2).size, machine.grown(-1, "gpu").size) == (168, 152)
+    assert len({node.name for node in machine.grown(2).grown(2).nodes}) == 34
     assert machine.without("gpu").nodes == tuple(plain)
     with pytest.raises(RidgeError, match="Did you mean gpu"):
         machine.without("gpus")
