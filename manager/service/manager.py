@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 from manager import views
 from manager.account import Account, Caller
 from manager.backends.protocol import Attempt, Backend, Site
+from manager.background import Background
 from manager.config import Settings
 from manager.errors import Conflict, RidgeError
 from manager.home import job_socket_path
@@ -86,13 +87,14 @@ class Manager:
         await self.writer.adopt(self._leadership.load(self.settings, self._clock), self._site())
         keeper = asyncio.create_task(self._keep_leading())
         keeper.add_done_callback(lambda _: self.stopping.set())
-        background = [asyncio.create_task(_logged(found.run())) for found in self.extensions]
+        background = Background()
+        for extension in self.extensions:
+            background.spawn(extension.run())
         try:
             yield
         finally:
-            for task in (keeper, *background):
-                task.cancel()
-            outcome, *_ = await asyncio.gather(keeper, *background, return_exceptions=True)
+            keeper.cancel()
+            outcome, _ = await asyncio.gather(keeper, background.cancel(), return_exceptions=True)
             await self.writer.close()
             if isinstance(outcome, Exception):
                 raise outcome
@@ -227,10 +229,3 @@ def _as_bad_request() -> Iterator[None]:
         yield
     except Refused as refusal:
         raise RidgeError(str(refusal)) from None
-
-
-async def _logged(work: Coroutine[Any, Any, None]) -> None:
-    try:
-        await work
-    except Exception:
-        log.exception("background work stopped")

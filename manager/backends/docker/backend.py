@@ -3,10 +3,9 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Collection, Coroutine
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from manager.account import Account
 from manager.backends.container.environment import PREPENDED
@@ -17,11 +16,10 @@ from manager.backends.docker.container import RETRY_S, Container, Yard
 from manager.backends.docker.engine import Engine, EngineDown
 from manager.backends.docker.settings import DockerSettings
 from manager.backends.link.host import SocketChannel, check_account
-from manager.backends.link.tasks import ALLOCATION_ENDED, Tasks
+from manager.backends.link.tasks import Tasks
 from manager.backends.local import machine
 from manager.backends.protocol import (
     Attempt,
-    Cause,
     Channel,
     Exited,
     Launch,
@@ -29,6 +27,7 @@ from manager.backends.protocol import (
     Process,
     Site,
 )
+from manager.background import Background
 from manager.errors import Conflict, NotFound, RidgeError
 from manager.runner import ports
 from manager.runner.seat import Floor
@@ -47,7 +46,7 @@ class DockerBackend:
         self._settings = settings
         self._engine = Engine(settings.host)
         self._containers: dict[Attempt, Container] = {}
-        self._background: set[asyncio.Task[None]] = set()
+        self._background = Background()
         self._removals: set[asyncio.Task[None]] = set()
         self._tools: Path | None = None
         self._installing = asyncio.Lock()
@@ -81,7 +80,7 @@ class DockerBackend:
             consoles=self._consoles,
             tools=self._installed_tools,
             report=site.report,
-            background=self._in_background,
+            background=self._background.spawn,
         )
         await self._adopt(live, started)
 
@@ -91,9 +90,7 @@ class DockerBackend:
         await asyncio.gather(self._tasks.close(), self._consoles.close())
         for container in self._containers.values():
             container.let_go()
-        for task in self._background:
-            task.cancel()
-        await asyncio.gather(*self._background, return_exceptions=True)
+        await self._background.cancel()
         self._engine.close()
 
     def facts(self) -> dict[str, str]:
@@ -112,7 +109,7 @@ class DockerBackend:
         elif self._tasks.owns(launch.attempt) or self._has_room(launch.inside):
             self._tasks.start(launch)
         else:
-            self._orphan(launch.attempt)
+            self._tasks.orphan(launch.attempt)
 
     def suspend(self, attempt: Attempt) -> None:
         if self._tasks.owns(attempt):
@@ -202,7 +199,7 @@ class DockerBackend:
             if task.inside and self._has_room(task.inside):
                 self._tasks.adopt([task], started)
             else:
-                self._orphan(task.attempt)
+                self._tasks.orphan(task.attempt)
         for attempt, launch in jobs.items():
             if attempt in started and attempt not in self._containers:
                 self._container(launch).lose("its container was removed")
@@ -220,10 +217,6 @@ class DockerBackend:
 
     def _has_room(self, allocation: Attempt) -> bool:
         return allocation in self._containers and not self._containers[allocation].exited
-
-    def _orphan(self, task: Attempt) -> None:
-        lost = Exited(attempt=task, cause=Cause.LOST, reason=ALLOCATION_ENDED)
-        asyncio.get_running_loop().call_soon(self._site.report, lost)
 
     def _terms(self, allocation: Attempt, _: str) -> Terms:
         gpus = [str(number) for number in range(self._containers[allocation].launch.gpus)]
@@ -248,10 +241,5 @@ class DockerBackend:
                     await asyncio.sleep(RETRY_S)
             self._blueprint.remove_files(attempt)
 
-        self._removals.add(task := self._in_background(remove()))
+        self._removals.add(task := self._background.spawn(remove()))
         task.add_done_callback(self._removals.discard)
-
-    def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._background.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._background.discard)
-        return task

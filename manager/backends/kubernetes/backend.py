@@ -7,9 +7,8 @@ of its own, and deletes the pods that belong to no live attempt.
 import asyncio
 import logging
 import re
-from collections.abc import Collection, Coroutine
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 from manager.account import Account
 from manager.backends.container.environment import PREPENDED, is_under
@@ -25,7 +24,7 @@ from manager.backends.kubernetes.settings import KubernetesSettings
 from manager.backends.kubernetes.storage import FileAccess, ToolsFolder
 from manager.backends.kubernetes.strays import Strays
 from manager.backends.kubernetes.supervisor import BRIEF_GRACE_S, Supervisor
-from manager.backends.link.tasks import ALLOCATION_ENDED, Tasks
+from manager.backends.link.tasks import Tasks
 from manager.backends.protocol import (
     Attempt,
     Cause,
@@ -41,6 +40,7 @@ from manager.backends.protocol import (
     Suspended,
     SuspendFailed,
 )
+from manager.background import Background
 from manager.errors import Conflict, RidgeError, Unavailable
 from manager.runner.wire import Terms
 from manager.spec import SignalTarget
@@ -60,7 +60,7 @@ class KubernetesBackend:
         self._forgotten: dict[Attempt, Console | None] = {}
         self._unwanted: set[Attempt] = set()  # to be forgotten as soon as they have ended
         self._listening: set[tuple[Attempt, int]] = set()
-        self._background: set[asyncio.Task[None]] = set()
+        self._background = Background()
         self._mirrors: list[Mirror] = []
         self._sees_all_pods = self._opening = True
 
@@ -91,21 +91,19 @@ class KubernetesBackend:
             raise Unavailable(f"{error}. Check KUBECONFIG, and what its user may do.") from None
         for attempt, supervisor in adopted.items():
             if supervisor.started or supervisor.pods.latest:
-                self._spawn(self._supervise(supervisor))
+                self._background.spawn(self._supervise(supervisor))
             else:
                 del self._attempts[attempt]
         self._tasks.adopt([launch for launch in live if launch.inside in self._attempts], started)
         for launch in live:
             if launch.inside and launch.inside not in self._attempts:
-                self._orphan(launch)
+                self._tasks.orphan(launch.attempt)
         for mirror in self._mirrors:
-            self._spawn(mirror.follow())
+            self._background.spawn(mirror.follow())
 
     async def close(self) -> None:
         self._inventory.close()
-        for task in self._background:
-            task.cancel()
-        await asyncio.gather(*self._background, return_exceptions=True)
+        await self._background.cancel()
         await self._tasks.close()
         await self._api.close()
 
@@ -150,12 +148,12 @@ class KubernetesBackend:
             if self._tasks.owns(launch.attempt) or (allocation and not allocation.exited):
                 self._tasks.start(launch)
             else:
-                self._orphan(launch)
+                self._tasks.orphan(launch.attempt)
         elif launch.attempt not in self._attempts:
             if self._tools.path is None:
                 launch = replace(launch, tools=False)
             self._attempts[launch.attempt] = Supervisor(self._cluster, launch, started=False)
-            self._spawn(self._supervise(self._attempts[launch.attempt]))
+            self._background.spawn(self._supervise(self._attempts[launch.attempt]))
 
     def suspend(self, attempt: Attempt) -> None:
         if self._tasks.owns(attempt):
@@ -328,17 +326,13 @@ class KubernetesBackend:
         asyncio.get_running_loop().call_later(REMEMBER_S, self._forgotten.pop, attempt, None)
 
     def _delete(self, name: str, grace_s: int) -> None:
-        self._spawn(self._api.delete(f"{self._manifests.pods_path}/{name}", grace_s))
+        self._background.spawn(self._api.delete(f"{self._manifests.pods_path}/{name}", grace_s))
 
     def _running(self, attempt: Attempt) -> Supervisor:
         supervisor = self._attempts.get(attempt)
         if supervisor is None or not supervisor.is_running:
             raise Conflict(f"job {attempt.job} has no running pod. See `ridge show {attempt.job}`.")
         return supervisor
-
-    def _orphan(self, task: Launch) -> None:
-        lost = Exited(attempt=task.attempt, cause=Cause.LOST, reason=ALLOCATION_ENDED)
-        asyncio.get_running_loop().call_soon(self._site.report, lost)
 
     async def _bridge(self, allocation: Attempt, host: str) -> Channel:
         supervisor = self._running(allocation)
@@ -351,13 +345,3 @@ class KubernetesBackend:
         launch = self._attempts[allocation].launch
         gpus = [str(number) for number in range(launch.gpus)]
         return Terms(cpus=launch.cpus, gpus=gpus, inherit=True, prepended=sorted(PREPENDED))
-
-    def _spawn(self, work: Coroutine[Any, Any, Any]) -> None:
-        task = asyncio.create_task(work)
-        self._background.add(task)
-        task.add_done_callback(self._finished)
-
-    def _finished(self, task: asyncio.Task[None]) -> None:
-        self._background.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            log.error("Work for the Kubernetes backend failed.", exc_info=error)

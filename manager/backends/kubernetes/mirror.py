@@ -75,7 +75,8 @@ class Mirror:
         until = time.monotonic() + RELIST_S
         while (left_s := int(until - time.monotonic())) > 0:
             with contextlib.suppress(FellSilent):
-                return await self._watch_for(left_s)
+                await self._watch_for(left_s)
+                return
 
     async def _watch_for(self, seconds: int) -> None:
         events = self._api.stream(

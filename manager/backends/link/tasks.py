@@ -71,6 +71,11 @@ class Tasks:
         task.ordered = True
         self._link(task.allocation, task.hosts[0]).start(launch)
 
+    def orphan(self, attempt: Attempt) -> None:
+        """Tell of a task whose allocation is gone."""
+        lost = Exited(attempt=attempt, cause=Cause.LOST, reason=ALLOCATION_ENDED)
+        asyncio.get_running_loop().call_soon(self._report, lost)
+
     def suspend(self, attempt: Attempt) -> None:
         for link in self._links_of(self._tasks[attempt]):
             link.suspend(attempt)
