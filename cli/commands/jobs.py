@@ -1,5 +1,6 @@
 """List the jobs that wait or run."""
 
+from collections.abc import Sequence
 from itertools import chain, islice
 from typing import Annotated
 
@@ -8,12 +9,17 @@ import typer
 from cli.client import PAGE_SIZE, Client
 from cli.display import note, print_json, print_table
 from cli.job_table import HEADINGS, page_rows
-from cli.parameters import Json, complete_queue
+from cli.parameters import QUEUES, Json, complete_queue
 from cli.values import split_commas
+from manager.errors import RidgeError, did_you_mean
 
 app = typer.Typer()
 
 Many = list[str] | None
+STATES = (
+    "pending", "held", "starting", "running", "suspended", "stopping",
+    "completed", "failed", "cancelled", "timeout", "preempted",
+)  # fmt: skip
 
 
 @app.command()
@@ -55,8 +61,8 @@ def jobs(
     filters = {
         "active": None if everything or state else True,
         "user": split_commas(user or []) + ([client.get("/status")["user"]] if mine else []),
-        "queue": split_commas(queue or []),
-        "state": [word.lower() for word in split_commas(state or [])],
+        "queue": _chosen(queue, QUEUES, "queue"),
+        "state": _chosen(state, STATES, "state"),
         "name": name,
         "tasks": tasks,
     }
@@ -70,3 +76,11 @@ def jobs(
         print_table(HEADINGS, listed)
     else:
         note("No jobs." if everything or state else "No jobs wait or run. --all lists ended ones.")
+
+
+def _chosen(typed: Many, known: Sequence[str], noun: str) -> list[str]:
+    words = [word.lower() for word in split_commas(typed or [])]
+    for word in words:
+        if word not in known:
+            raise RidgeError(f"there is no {noun} {word!r}. {did_you_mean(word, known)}")
+    return words

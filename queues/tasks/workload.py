@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Hashable, Iterable
 
 from queues import events
@@ -21,6 +22,7 @@ from queues.tasks.resizing import check_stretch, resize
 from queues.tasks.work import Kin, Work
 
 WAITING_FOR_OTHERS = "Waiting for other jobs."
+_JOB_AHEAD = re.compile(r"(?<=behind job )[0-9]+")
 
 
 class Workload(Reactions):
@@ -178,6 +180,11 @@ class Workload(Reactions):
             return self.dependencies.reason(job_id)
         if meta and meta.job.state != RUNNING and job.state == PENDING and not job.holds:
             return f"Waiting for meta-queue {meta.job.id} to get its allocation."
-        if job_id in self.arrays:
-            return self.arrays[job_id].reason(now, self.scheduler_of(job_id))
-        return self.scheduler_of(job_id).reason(job_id, now)
+        scheduler, array = self.scheduler_of(job_id), self.arrays.get(job_id)
+        text = array.reason(now, scheduler) if array else scheduler.reason(job_id, now)
+        return text and _JOB_AHEAD.sub(self._as_listed, text)
+
+    def _as_listed(self, job_id: re.Match[str]) -> str:
+        """A waiting task is in no listing, but its array is."""
+        array = self.array_of(int(job_id[0]))
+        return str(array.job.id) if array else job_id[0]

@@ -118,6 +118,12 @@ def test_a_refused_job_gets_one_line_and_leaves_nothing(live, ridge, options, wo
     assert len(live.get("/jobs")["jobs"]) == len(before)
 
 
+@pytest.mark.parametrize(("option", "right"), [("--queue", "longtime"), ("--state", "pending")])
+def test_a_misspelt_filter_is_not_taken_for_an_empty_list(ridge, option, right):
+    done = ridge("jobs", option, right[:-1])
+    assert (done.returncode, f"Did you mean {right}?" in done.stderr) == (1, True)
+
+
 @pytest.mark.parametrize(
     ("args", "words"),
     [
