@@ -50,6 +50,17 @@ def test_the_python_example_keeps_its_environment_while_its_code_changes(site, m
     assert environment.stat().st_uid == UIDS["bob"]
 
 
+def quick_python(person):
+    """A PATH whose `python3 -m venv` links to the example's pip: installing one takes seconds."""
+    (pip,) = person.work.glob(".ridgeline/apps/median/env-*/lib/*/site-packages/pip")
+    python = person.work / "python3"
+    python.write_text(
+        f'#!/bin/sh\n/usr/bin/python3 "$@" --without-pip && ln -s {pip} "$3"/lib/*/site-packages\n'
+    )
+    python.chmod(0o755)
+    return {"PATH": f"{person.work}:/usr/bin:/bin"}
+
+
 def test_two_versions_of_one_library_run_at_once_on_one_node(site, median):
     meet = (
         "import glob, time; from sortedcontainers import __version__ as v; open(f'met-{v}', 'w')\n"
@@ -58,7 +69,8 @@ def test_two_versions_of_one_library_run_at_once_on_one_node(site, median):
     )
     bob, new = site.bob, (median / "app.toml").read_text()
     for manifest in (new, new.replace('"median"', '"old"').replace(">=2.4", "<2")):
-        assert bob.build(manifest, {"median.py": meet})["state"] == "ready"
+        build = bob.build(manifest, {"median.py": meet}, environment=quick_python(bob))
+        assert build["state"] == "ready", bob.output(build["job_id"])
     jobs = [bob.submit(app=name) for name in ("old", "median")]
     assert bob.until(jobs[0])["hosts"] == bob.until(jobs[1])["hosts"]
     assert [bob.output(job) for job in jobs] == ["1\n", "2\n"]

@@ -44,9 +44,10 @@ def page(browser):
     assert faults == []
 
 
-@pytest.fixture
-def link(live):
+@pytest.fixture(scope="module")
+def link(_module_manager):
     """What `ridge dashboard` prints."""
+    live = _module_manager
     command = [RIDGE, "dashboard", "--port", "0"]
     with subprocess.Popen(command, env=live.env, stdout=subprocess.PIPE, text=True) as process:
         yield process.stdout.readline().strip()

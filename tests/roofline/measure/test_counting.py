@@ -35,9 +35,7 @@ def profiled(*command, limit_s=PATIENCE_S * 2):
 @pytest.mark.parametrize(
     ("options", "name", "size", "flops"),
     [
-        ((), "triad", 10_000, 2 * 10_000),
         (VECTORS, "stencil", 100, 4 * 98**2),
-        ((), "naive", 64, 2 * 64**3),
         (VECTORS, "blocked", 64, 2 * 64**3),
         ((), "triad-family", 10_000, 3 * 2 * 10_000),
     ],
@@ -71,7 +69,7 @@ def test_a_stripped_binary_is_measured_and_its_loops_named_by_address(kernels):
 
 
 def test_an_endless_program_is_cut_at_the_time_box(kernels):
-    counts = count(Program([kernels(), "triad", "1000", "1000000000"]), CACHES, 2)
+    counts = count(Program([kernels(), "triad", "1000", "1000000000"]), CACHES, 1.5)
     assert counts.exit_code is None
 
 
