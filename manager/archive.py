@@ -33,6 +33,8 @@ def _store(home: Path) -> Iterator[Store]:
 def back_up(home: Path, target: Path) -> None:
     if target.exists():
         raise RidgeError(f"{target} exists. Give the backup a new name.")
+    if not os.access(target.parent, os.W_OK):
+        raise RidgeError(f"cannot write in {target.parent}. Name a folder that you can write to.")
     with _store(home) as store:
         if not store.is_shared and not os.path.exists(store.engine.url.database or ""):
             raise RidgeError(f"no manager has run in {home}. Set RIDGE_HOME to the manager's.")

@@ -11,7 +11,7 @@ from sqlalchemy.exc import OperationalError
 from manager.api import routes
 from manager.api.express import ExpressLane
 from manager.api.limits import BodyLimit
-from manager.api.refusals import Problem, malformed, refused
+from manager.api.refusals import Problem, malformed, no_route, refused
 from manager.errors import RidgeError
 from manager.service.manager import VERSION, Manager
 from queues import Refused
@@ -24,6 +24,7 @@ def create_app(manager: Manager) -> FastAPI:
         version=VERSION,
         summary="Submit, watch and steer jobs on a shared CPU and GPU cluster.",
         redoc_url=None,
+        redirect_slashes=False,
         responses={"4XX": problem, 422: problem},
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={
@@ -31,6 +32,7 @@ def create_app(manager: Manager) -> FastAPI:
             Refused: refused,
             RequestValidationError: malformed,
             OperationalError: refused,
+            404: no_route,
         },
     )
     app.state.manager = manager

@@ -51,3 +51,9 @@ async def malformed(request: Request, error: RequestValidationError) -> JSONResp
         return _answer("the body is not marked as JSON. Add Content-Type: application/json.", 422)
     body = getattr(request.scope.get("route"), "body_field", None)
     return _answer(explain(errors, body.field_info.annotation if body else None), 422)
+
+
+async def no_route(request: Request, _: Exception) -> JSONResponse:
+    """Also what a client gets for a name that is empty, or has a slash."""
+    path = ascii(request.url.path[:200])
+    return _answer(f"there is nothing at {path}. Check the name, or the routes at /docs.", 404)

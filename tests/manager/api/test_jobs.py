@@ -171,3 +171,9 @@ def test_a_node_that_does_not_exist_is_refused(live):
     window = {"name": "a", "nodes": ["x"], "start": "2099-01-01T00:00Z", "end": "2099-01-02T00:00Z"}
     for path, body in (("/reservations", window), ("/nodes/x/drain", {}), ("/nodes/x/resume", {})):
         assert live.api.post(path, json=body).is_client_error
+
+
+@pytest.mark.parametrize("path", ["/tokens/", "/templates/a/b/c"])
+def test_a_path_that_leads_nowhere_is_named(live, path):
+    answer = live.api.delete(path)
+    assert (answer.status_code, path in answer.json()["detail"]) == (404, True)
