@@ -28,7 +28,7 @@ _FEWEST_INSTRUCTIONS = 3_000_000
 _FEWEST_SAMPLES, _AMPLE_SAMPLES = 10, 100
 _IDLE_S = 0.2
 # Short runs are timed again, for more samples and for a run that nothing disturbed.
-_REPEATS, _MOST_REPEATS, _REPEATED_S = 3, 12, 2.0
+_REPEATS, _MOST_REPEATS, _REPEATED_S = 5, 12, 2.0
 # Enough runs to mark the end within a few percent, and too few to slow the program down.
 _FEWEST_MILESTONE_RUNS, _BEST_MILESTONE_RUNS = 10, 300
 _INSTRUCTIONS_BETWEEN_HITS = 1_000_000

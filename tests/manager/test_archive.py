@@ -43,6 +43,8 @@ def test_a_damaged_database_is_put_aside_and_a_bad_backup_is_refused(tmp_path):
     archive.back_up(tmp_path, good := tmp_path / "good.db")
     with pytest.raises(RidgeError, match="exists"):
         archive.back_up(tmp_path, good)
+    with pytest.raises(RidgeError, match="cannot write in"):
+        archive.back_up(tmp_path, tmp_path / "nowhere" / "good.db")
     for content in (b"", b"a letter", good.read_bytes()[:9000]):
         (bad := tmp_path / "bad.db").write_bytes(content)
         with pytest.raises(RidgeError, match="not a whole backup"):
