@@ -36,10 +36,10 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/.test .venv/.lint: .venv/.%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
 	@touch $@ .venv/.ridge
 
 .venv/clients/.installed: .ci/requirements/slurm-clients.txt | $(BIN)/pip
 	$(BIN)/python -m venv $(@D)
-	$(@D)/bin/pip install --quiet --requirement $<
+	$(@D)/bin/pip install --quiet --no-compile --requirement $<
 	@touch $@

@@ -13,6 +13,7 @@ import httpx
 import pytest
 
 from manager.home import socket_path
+from tests.warm import WarmManager
 
 ROOT = Path(__file__).resolve().parent.parent
 RIDGE = str(Path(sys.executable).with_name("ridge"))
@@ -72,9 +73,11 @@ class LiveManager:
         self.api = httpx.Client(transport=self.transport(), base_url=address, timeout=120)
         log = self.home / "manager.log"
         with log.open("ab") as file:
-            self.process = subprocess.Popen(
-                [RIDGE, "serve"], env=self.env, stdin=subprocess.DEVNULL, stdout=file, stderr=file
-            )
+            if "PYTEST_VERSION" in self.env and "LD_PRELOAD" not in self.env:
+                self.process = WarmManager(self.env, log)
+            else:
+                streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
+                self.process = subprocess.Popen([RIDGE, "serve"], env=self.env, **streams)
 
         def answers():
             assert self.process.poll() is None, log.read_text()

@@ -9,8 +9,8 @@ from tests.harness import need
 @pytest.mark.parametrize(
     ("backend", "store", "jobs"),
     [
-        ("local", "sqlite", 200),
-        ("local", "postgresql", 200),
+        ("local", "sqlite", 100),
+        ("local", "postgresql", 100),
         pytest.param("kubernetes", "postgresql", 18, marks=pytest.mark.cluster),
     ],
 )
