@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-# After a lone change estimates come at once. While changes keep coming the pause doubles, so that
+# After a lone change estimates come at once. While changes keep coming the pause grows, so that
 # a burst of short jobs is not slowed by a fork for every few of them.
 _SHORTEST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 5
@@ -81,7 +81,7 @@ class Foresight(Extension):
             # Resting as long as that took keeps a deep queue to half a core.
             await asyncio.sleep(max(pause, time.monotonic() - began))
             busy = self._changed.is_set()
-            pause = min(2 * pause, _LONGEST_PAUSE_S) if busy else _SHORTEST_PAUSE_S
+            pause = min(4 * pause, _LONGEST_PAUSE_S) if busy else _SHORTEST_PAUSE_S
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self.manager.settings.foresight.refresh):
                     await self._changed.wait()
