@@ -33,7 +33,6 @@ RECONNECT_S = 60  # long enough for a restart, or for a standby to take over
 RECONNECT_PAUSE_S = 0.25
 PAGE_SIZE = 10_000
 _GATEWAY_STATUSES = (502, 503, 504)
-_NO_ROUTE = ("Not Found", "Method Not Allowed")  # the framework's words, and not the manager's
 _ERRORS = (Unauthenticated, Forbidden, NotFound, Conflict, TooLarge, TooMany, Unavailable)
 
 
@@ -201,11 +200,6 @@ class Client:
             if status in _GATEWAY_STATUSES:
                 return self.lost(f"its proxy answered {status}")
             detail = f"{self.address.url} answered {status}. Check the address, and its log."
-        if detail in _NO_ROUTE:
-            detail = (
-                "the manager has nothing of that name. Check that the name has no slash, that "
-                "the address is right, and that the manager is as new as this command."
-            )
         kinds = {kind.status: kind for kind in _ERRORS}
         return kinds.get(status, RidgeError)(detail)
 

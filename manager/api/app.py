@@ -33,6 +33,7 @@ def create_app(manager: Manager) -> FastAPI:
             RequestValidationError: malformed,
             OperationalError: refused,
             404: no_route,
+            405: no_route,
         },
     )
     app.state.manager = manager

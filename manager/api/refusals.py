@@ -4,6 +4,7 @@ from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from sqlalchemy.exc import OperationalError
+from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
 from manager.errors import RidgeError, TooMany, Unauthenticated
@@ -53,7 +54,9 @@ async def malformed(request: Request, error: RequestValidationError) -> JSONResp
     return _answer(explain(errors, body.field_info.annotation if body else None), 422)
 
 
-async def no_route(request: Request, _: Exception) -> JSONResponse:
-    """Also what a client gets for a name that is empty, or has a slash."""
-    path = ascii(request.url.path[:200])
-    return _answer(f"there is nothing at {path}. Check the name, or the routes at /docs.", 404)
+async def no_route(request: Request, error: HTTPException) -> JSONResponse:
+    line = (
+        f"there is no route for {request.method} {request.url.path[:200]!a}. Check that a name in "
+        "it is not empty and has no slash, and that the manager is as new as its client."
+    )
+    return _answer(line, error.status_code, dict(error.headers or {}))

@@ -127,7 +127,7 @@ def test_a_misspelt_filter_is_not_taken_for_an_empty_list(ridge, option, right):
 @pytest.mark.parametrize(
     ("args", "words"),
     [
-        (["nodes", "drain", "a/b"], "nothing of that name"),
+        (["nodes", "drain", "a/b"], "has no slash"),
         (["reservation", "remove", ""], "a name is empty"),
         (["edit", 1, "--nodes", "1-2"], "Give one number"),
     ],
