@@ -29,6 +29,8 @@ REQUEST_TIMEOUT_S = 30
 MAX_REQUESTS = 16  # at once: more would only queue in the API server
 MAX_PAUSE_S = 10
 MAX_OBJECT_BYTES = 2**21  # etcd stores at most 1.5 MiB
+_JSON = "application/json"
+_ONE_ROW = f"{_JSON};as=Table;g=meta.k8s.io;v=v1,{_JSON}"
 
 
 class ApiError(Unavailable):
@@ -120,12 +122,18 @@ class Api:
     async def close(self) -> None:
         await self._session.close()
 
-    async def request(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
+    async def request(
+        self, method: str, path: str, body: Json | None = None, *, accept: str = _JSON, **query: Any
+    ) -> Json:
         async with self._slots:
             with self._translated():
                 timeout = aiohttp.ClientTimeout(total=REQUEST_TIMEOUT_S)
-                async with await self._send(method, path, query, body, timeout) as response:
+                async with await self._send(method, path, query, body, accept, timeout) as response:
                     return self._parsed(await response.read())
+
+    async def create(self, path: str, body: Json) -> None:
+        """For what a watch will tell of anyway. Sending it back is a fifth of the server's work."""
+        await self.request("POST", path, body, accept=_ONE_ROW, includeObject="None")
 
     async def delete(self, path: str, grace_s: int) -> bool:
         """Whether there was something to delete. This waits for the API server to be back."""
@@ -141,7 +149,7 @@ class Api:
         """One object for each line of the answer. Raises `FellSilent` after `silence_s`."""
         timeout = aiohttp.ClientTimeout(connect=REQUEST_TIMEOUT_S, sock_read=silence_s)
         with self._translated():
-            async with await self._send("GET", path, query, None, timeout) as response:
+            async with await self._send("GET", path, query, None, _JSON, timeout) as response:
                 try:
                     async for line in response.content:
                         yield self._parsed(line)
@@ -161,13 +169,19 @@ class Api:
                 return socket
 
     async def _send(
-        self, method: str, path: str, query: Json, body: Json | None, timeout: aiohttp.ClientTimeout
+        self,
+        method: str,
+        path: str,
+        query: Json,
+        body: Json | None,
+        accept: str,
+        timeout: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
-        kind = "strategic-merge-patch+json" if method == "PATCH" else "json"
+        kind = "application/strategic-merge-patch+json" if method == "PATCH" else _JSON
         response = await self._session.request(
             method,
             self._url(path, query),
-            headers=await self._headers() | {"Content-Type": f"application/{kind}"},
+            headers=await self._headers() | {"Content-Type": kind, "Accept": accept},
             data=None if body is None else to_json(body),
             timeout=timeout,
             **self._route,

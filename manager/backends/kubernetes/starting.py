@@ -74,7 +74,6 @@ class Starter:
                 self._tell(str(error))
                 await self._pods.briefly(unwanted, max(next(pause), error.retry_after_s))
             else:
-                created["metadata"].pop("managedFields", None)  # half of its size
                 self._pods.latest.setdefault(rank, created)
                 break
         return None
@@ -82,7 +81,8 @@ class Starter:
     async def _create_or_find(self, rank: int, pod: Json) -> Json:
         api = self._cluster.api
         try:
-            return await api.request("POST", self._cluster.manifests.pods_path, pod)
+            await api.create(self._cluster.manifests.pods_path, pod)
+            return pod  # stands in until the watch tells of it
         except ApiError as error:
             if error.code != 409 or "already exists" not in str(error):
                 raise
