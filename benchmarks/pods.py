@@ -28,6 +28,7 @@ SETTINGS = {"node_selector": {MARK: "yes"}, "tolerations": [MARK]}
 CLIENTS = 16
 PATIENCE_S = 180
 QUIET_SHARE = 0.6
+RENEW_S = 20
 
 
 def now():
@@ -63,9 +64,10 @@ async def renew_leases(names):
     api = await Api.connect()  # its own, so that it never waits behind the measured requests
     try:
         while True:
-            await asyncio.sleep(20)
-            patch = {"spec": {"renewTime": now()}}
-            await asyncio.gather(*(api.request("PATCH", f"{LEASES}/{n}", patch) for n in names))
+            for part in range(RENEW_S):  # evenly, so that no measurement gets a burst of them
+                patch, due = {"spec": {"renewTime": now()}}, names[part::RENEW_S]
+                renewals = (api.request("PATCH", f"{LEASES}/{name}", patch) for name in due)
+                await asyncio.gather(asyncio.sleep(1), *renewals)
     finally:
         await api.close()
 
@@ -161,24 +163,23 @@ async def idle_bytes(api, cluster, manager, pods, seconds):
             manager.kill()
 
 
-async def one_round(api, nodes, jobs, idle_s):
-    with Cluster() as cluster:
-        manager = await asyncio.to_thread(cluster.manager(**SETTINGS).start)
+async def one_round(api, cluster, nodes, jobs, idle_s):
+    manager = await asyncio.to_thread(cluster.manager(**SETTINGS).start)
 
-        async def all_ready():
-            return [node["state"] for node in manager.get("/nodes")] == ["idle"] * nodes
+    async def all_ready():
+        return [node["state"] for node in manager.get("/nodes")] == ["idle"] * nodes
 
-        try:
-            await until(all_ready)
-            ours_s = await seconds_to_pods(api, cluster, jobs, submit(manager, jobs))
-            manager.kill()
-            pods = (await api.request("GET", pods_of(cluster)))["items"]
-            sent = await idle_bytes(api, cluster, manager, pods, idle_s) if idle_s else None
-            await clear(api, pods_of(cluster))
-            bare_s = await seconds_to_pods(api, cluster, jobs, create(api, cluster, pods))
-        finally:
-            manager.kill()
-            await clear(api, pods_of(cluster))
+    try:
+        await until(all_ready)
+        ours_s = await seconds_to_pods(api, cluster, jobs, submit(manager, jobs))
+        manager.kill()
+        pods = (await api.request("GET", pods_of(cluster)))["items"]
+        sent = await idle_bytes(api, cluster, manager, pods, idle_s) if idle_s else None
+        await clear(api, pods_of(cluster))
+        bare_s = await seconds_to_pods(api, cluster, jobs, create(api, cluster, pods))
+    finally:
+        manager.kill()
+        await clear(api, pods_of(cluster))
     print(
         f"Ridgeline {jobs / ours_s:.0f} jobs/s, bare script {jobs / bare_s:.0f} pods/s", flush=True
     )
@@ -193,7 +194,9 @@ async def main(nodes, jobs, rounds, idle_s):
     try:
         leases = asyncio.create_task(renew_leases(names))
         await add_nodes(api, nodes, names)
-        ratios = [await one_round(api, nodes, jobs, 0 if n else idle_s) for n in range(rounds)]
+        with Cluster() as cluster:  # one for all rounds: a namespace is deleted in the background
+            idles_s = [0] * (rounds - 1) + [idle_s]
+            ratios = [await one_round(api, cluster, nodes, jobs, s) for s in idles_s]
         leases.cancel()
     finally:
         await clear(api, "/api/v1/nodes", labelSelector=MARK)
